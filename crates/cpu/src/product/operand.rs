@@ -1,0 +1,231 @@
+//! Activations in the form that a kernel reads.
+//!
+//! Tokens go in *tiles* of the height that a kernel keeps in registers. A tile holds, for each unit
+//! of columns, each token's sixteen values; a quantized one then holds, for each span of columns,
+//! each token's [`Span`].
+
+use bytemuck::{Pod, Zeroable};
+use emelex_plan::Float;
+use emelex_plan::format::{Levels, Scheme};
+use half::bf16;
+
+use super::layout::{Encoding, Layout, UNIT};
+use crate::memory::{Carver, LINE};
+use crate::simd::{Lanes, MAGIC, Simd};
+
+/// The most tokens of a tile on any instruction set.
+pub const MAX_HEIGHT: usize = 12;
+
+/// The tile heights that have kernels, in rising order.
+pub const fn heights<S: Simd>() -> &'static [usize] {
+    match S::ACCUMULATORS {
+        24.. => &[1, 2, 4, 6, 8, MAX_HEIGHT],
+        4.. => &[1, 2, 4],
+        _ => &[1, 2],
+    }
+}
+
+pub const fn full_height<S: Simd>() -> usize {
+    heights::<S>()[heights::<S>().len() - 1]
+}
+
+/// The number type of an operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    F32,
+    Bf16,
+    /// Bytes with a scale for each `span` columns, for codes that are `zero` too high.
+    I8 {
+        span: usize,
+        zero: i32,
+    },
+}
+
+/// What a kernel needs to turn a span's integer products into a float.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Span {
+    /// Where the sum starts: [`MAGIC`], less what the codes' zero point will add.
+    pub start: i32,
+    pub scale: f32,
+    /// Takes the scaled [`MAGIC`] out again.
+    pub unmagic: f32,
+    /// The sum of the rounded activations, which multiplies the weights' offset.
+    pub total: f32,
+}
+
+/// Whether a scheme's codes stay under 16.
+pub fn is_narrow(scheme: Scheme) -> bool {
+    scheme.bits <= 4 && matches!(scheme.levels, Levels::Linear(_))
+}
+
+/// The columns that share a scale of the activations. More than 64 would lose accuracy to outliers.
+pub fn span<S: Simd>(scheme: Scheme) -> usize {
+    scheme.group.min(if is_narrow(scheme) { S::NARROW_SPAN } else { 64 })
+}
+
+/// The shape of an operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shape {
+    pub kind: Kind,
+    pub tokens: usize,
+    pub cols: usize,
+}
+
+/// One tile of an operand.
+#[derive(Clone, Copy)]
+pub struct Tile<'a> {
+    pub height: usize,
+    pub values: &'a [u8],
+    pub spans: &'a [Span],
+}
+
+impl Shape {
+    pub fn new<S: Simd>(s: S, layout: &Layout, tokens: usize) -> Self {
+        let kind = match layout.encoding {
+            Encoding::Dense(Float::Bf16) if s.has_bf16() => Kind::Bf16,
+            Encoding::Dense(_) => Kind::F32,
+            Encoding::Quantized(scheme) => {
+                let zero = match scheme.levels {
+                    Levels::Linear(zero) => i32::from(zero),
+                    Levels::Table(_) => 128,
+                };
+                Kind::I8 {
+                    span: span::<S>(scheme),
+                    zero: zero - if is_narrow(scheme) { 0 } else { S::WIDE_SHIFT },
+                }
+            }
+        };
+        Self { kind, tokens, cols: layout.cols }
+    }
+
+    pub fn tiles<S: Simd>(&self) -> usize {
+        self.tokens.div_ceil(full_height::<S>())
+    }
+
+    /// The room that each tile has.
+    pub fn tile_bytes<S: Simd>(&self) -> usize {
+        let (values, spans) = self.sizes(self.height::<S>(0));
+        values + (spans * size_of::<Span>()).next_multiple_of(LINE)
+    }
+
+    pub fn bytes<S: Simd>(&self) -> usize {
+        self.tiles::<S>() * self.tile_bytes::<S>()
+    }
+
+    /// The tokens that a tile holds.
+    pub fn tokens_of<S: Simd>(&self, tile: usize) -> std::ops::Range<usize> {
+        tile * full_height::<S>()..self.tokens.min((tile + 1) * full_height::<S>())
+    }
+
+    pub fn tile<'a, S: Simd>(&self, operand: &'a [u8], tile: usize) -> Tile<'a> {
+        let height = self.height::<S>(tile);
+        let (values, spans) = self.sizes(height);
+        let (values, rest) = operand[tile * self.tile_bytes::<S>()..].split_at(values);
+        Tile { height, values, spans: bytemuck::cast_slice(&rest[..spans * size_of::<Span>()]) }
+    }
+
+    fn height<S: Simd>(&self, tile: usize) -> usize {
+        let tokens = self.tokens_of::<S>(tile).len();
+        heights::<S>()
+            .iter()
+            .copied()
+            .find(|&height| height >= tokens)
+            .unwrap_or(full_height::<S>())
+    }
+
+    /// The bytes of values and the number of spans in a tile.
+    fn sizes(&self, height: usize) -> (usize, usize) {
+        let (value_bytes, spans) = match self.kind {
+            Kind::F32 => (4, 0),
+            Kind::Bf16 => (2, 0),
+            Kind::I8 { span, .. } => (1, self.cols / span),
+        };
+        (
+            (height * self.cols.next_multiple_of(UNIT) * value_bytes).next_multiple_of(LINE),
+            height * spans,
+        )
+    }
+
+    /// Fills one tile from the rows that `row_of` gives for its tokens.
+    pub fn prepare<'a, S: Simd>(
+        &self,
+        s: S,
+        tile: usize,
+        row_of: &dyn Fn(usize) -> &'a [f32],
+        target: &mut [u8],
+    ) {
+        let (height, tokens) = (self.height::<S>(tile), self.tokens_of::<S>(tile));
+        let (values, spans) = self.sizes(height);
+        let mut target = Carver(target);
+        let (values, spans) = (target.take::<u8>(values), target.take::<Span>(spans));
+        // A tile that is not full repeats its last token, whose extra results are dropped.
+        for place in 0..height {
+            let row = row_of((tokens.start + place).min(tokens.end - 1));
+            s.run(
+                #[inline(always)]
+                || match self.kind {
+                    Kind::F32 => {
+                        let units: &mut [Lanes] = bytemuck::cast_slice_mut(values);
+                        for (unit, run) in row.chunks(UNIT).enumerate() {
+                            units[unit * height + place] = s.lanes(s.load_some(run));
+                        }
+                    }
+                    Kind::Bf16 => {
+                        let units: &mut [[bf16; UNIT]] = bytemuck::cast_slice_mut(values);
+                        for (unit, run) in row.chunks(UNIT).enumerate() {
+                            for (rounded, value) in units[unit * height + place]
+                                .iter_mut()
+                                .zip(s.lanes(s.load_some(run)))
+                            {
+                                *rounded = bf16::from_f32(value);
+                            }
+                        }
+                    }
+                    Kind::I8 { span, zero } => {
+                        let (units, spans) =
+                            (&mut values.as_chunks_mut().0[place..], &mut spans[place..]);
+                        match span {
+                            16 => quantize::<S, 1>(s, row, zero, height, units, spans),
+                            32 => quantize::<S, 2>(s, row, zero, height, units, spans),
+                            _ => quantize::<S, 4>(s, row, zero, height, units, spans),
+                        }
+                    }
+                },
+            );
+        }
+    }
+}
+
+/// Rounds each span of `UNITS` units to bytes. Consecutive units and spans go `stride` apart.
+#[inline(always)]
+fn quantize<S: Simd, const UNITS: usize>(
+    s: S,
+    row: &[f32],
+    zero: i32,
+    stride: usize,
+    units: &mut [[u8; UNIT]],
+    spans: &mut [Span],
+) {
+    let magic = f32::from_bits(MAGIC as u32);
+    for (index, run) in row.as_chunks::<UNIT>().0.as_chunks::<UNITS>().0.iter().enumerate() {
+        // Compared as integers, magnitudes keep their order and NaN comes out on top.
+        let mut largest = s.as_ints(s.splat(1e-25));
+        for unit in run {
+            largest = s.max_int(largest, s.and(s.as_ints(s.load(unit)), s.splat_int(i32::MAX)));
+        }
+        let scale = f32::from_bits(s.highest_int(largest) as u32) * (1.0 / 127.0);
+        // Two spare bits make `magic × scale` exact.
+        let scale = f32::from_bits(scale.to_bits() & !3);
+        let (inverse, mut sums) = (s.splat(1.0 / scale), s.splat_int(0));
+        for (offset, unit) in run.iter().enumerate() {
+            let rounded = s.as_ints(s.mul_add(s.load(unit), inverse, s.splat(magic)));
+            units[(index * UNITS + offset) * stride] = s.low_bytes(rounded);
+            sums = s.add_int(sums, rounded);
+        }
+        let sum = s.sum_int(sums).wrapping_sub(MAGIC.wrapping_mul((UNITS * UNIT) as i32));
+        let start = MAGIC.wrapping_sub(zero.wrapping_mul(sum));
+        spans[index * stride] =
+            Span { start, scale, unmagic: -magic * scale, total: scale * sum as f32 };
+    }
+}

@@ -1,0 +1,258 @@
+//! Integer products of quantized panels and a tile of bytes.
+
+use emelex_plan::Float;
+use emelex_plan::format::{BLOCK, Factors, Levels, Scheme};
+
+use super::kernel::{Kernel, Sums};
+use super::layout::{Layout, unit_bytes};
+use super::operand::{Span, Tile, is_narrow, span};
+use crate::memory::{Carver, prefetch};
+use crate::simd::{LANES, Lanes, Simd};
+use crate::tile::{Strided, accumulate};
+
+/// A panel whose factors have been widened to one vector for each span.
+#[derive(Clone, Copy, Default)]
+pub struct Opened<'a> {
+    pub units: &'a [u8],
+    pub scales: &'a [Lanes],
+    pub offsets: &'a [Lanes],
+}
+
+/// Calls a generic function for the way in which a scheme's codes are stored.
+macro_rules! for_coding {
+    ($scheme:expr, |$coding:ident| $call:expr) => {
+        match ($scheme.bits, $scheme.levels) {
+            (_, Levels::Table(_)) => for_coding!(@ $coding = Coded<4, true, false>, $call),
+            (2, _) => for_coding!(@ $coding = Coded<2, false, true>, $call),
+            (3, _) => for_coding!(@ $coding = Coded<3, false, true>, $call),
+            (4, _) => for_coding!(@ $coding = Coded<4, false, true>, $call),
+            (5, _) => for_coding!(@ $coding = Coded<5, false, false>, $call),
+            (6, _) => for_coding!(@ $coding = Coded<6, false, false>, $call),
+            _ => for_coding!(@ $coding = Coded<8, false, false>, $call),
+        }
+    };
+    (@ $coding:ident = $type:ty, $call:expr) => {{
+        type $coding = $type;
+        $call
+    }};
+}
+
+/// The kernel for codes of `BITS` bits, which may go through a table and may be under 16.
+struct Coded<const BITS: usize, const TABLE: bool, const NARROW: bool> {
+    table: [u8; 16],
+    span: usize,
+}
+
+/// The working memory that [`open`] takes.
+pub fn opened_bytes<S: Simd>(scheme: Scheme, layout: &Layout, widen: bool) -> usize {
+    let codes = if widen { layout.units() * unit_bytes(8) } else { 0 };
+    codes
+        + layout.cols / span::<S>(scheme)
+            * size_of::<Lanes>()
+            * (1 + usize::from(scheme.has_offsets))
+}
+
+/// Readies a panel. With `widen` its codes become whole bytes, which pays over many tiles.
+pub fn open<'a, S: Simd>(
+    s: S,
+    scheme: Scheme,
+    layout: &Layout,
+    panel: &'a [u8],
+    widen: bool,
+    memory: &mut Carver<'a>,
+) -> Opened<'a> {
+    let spans = layout.cols / span::<S>(scheme);
+    let (scales, offsets) =
+        (memory.take(spans), memory.take(if scheme.has_offsets { spans } else { 0 }));
+    widen_factors(s, scheme, &panel[..layout.factor_bytes], scales);
+    if scheme.has_offsets {
+        widen_factors(s, scheme, &panel[layout.factor_bytes..][..layout.factor_bytes], offsets);
+    }
+    let mut units = &panel[layout.units_start..];
+    if widen {
+        let bytes = memory.take(layout.units() * unit_bytes(8));
+        for_coding!(scheme, |Coding| Coding::new::<S>(scheme).widen(s, units, bytes));
+        units = bytes;
+    }
+    Opened { units, scales, offsets }
+}
+
+/// Multiplies panels that [`open`] gave for the same `widen`.
+pub fn multiply<S: Simd>(
+    s: S,
+    scheme: Scheme,
+    widened: bool,
+    panels: &[Opened<'_>],
+    tile: Tile<'_>,
+    sums: &mut Sums,
+) {
+    // Where narrow chains are no different, one kernel serves both.
+    if widened && is_narrow(scheme) && const { S::WIDE_SHIFT != 0 } {
+        Coded::<8, false, true>::new::<S>(scheme).multiply(s, panels, tile, sums);
+    } else if widened {
+        Coded::<8, false, false>::new::<S>(scheme).multiply(s, panels, tile, sums);
+    } else {
+        for_coding!(scheme, |Coding| Coding::new::<S>(scheme).multiply(s, panels, tile, sums));
+    }
+}
+
+fn widen_factors<S: Simd>(s: S, scheme: Scheme, stored: &[u8], target: &mut [Lanes]) {
+    let spans_a_group = (scheme.group / span::<S>(scheme)).ilog2();
+    let groups_a_block = (BLOCK / scheme.group).ilog2();
+    let blocks = target.len() >> spans_a_group >> groups_a_block;
+    s.run(
+        #[inline(always)]
+        || {
+            for (span, target) in target.iter_mut().enumerate() {
+                let group = span >> spans_a_group;
+                *target = s.lanes(match scheme.factors {
+                    Factors::Flat(Float::F32) => s.load(&vector(stored, group)),
+                    Factors::Flat(Float::F16) => s.load_f16(&vector(stored, group)),
+                    Factors::Flat(Float::Bf16) => {
+                        s.as_floats(s.shift_left(s.load_u16(&vector(stored, group)), 16))
+                    }
+                    Factors::Nested => {
+                        let outer = s.load_f16(&vector(stored, group >> groups_a_block));
+                        s.mul(outer, s.load_i8(&vector(stored, 2 * blocks + group)))
+                    }
+                });
+            }
+        },
+    );
+}
+
+#[inline(always)]
+fn vector<T: bytemuck::Pod>(bytes: &[u8], index: usize) -> [T; LANES] {
+    let size = size_of::<[T; LANES]>();
+    bytemuck::pod_read_unaligned(&bytes[index * size..][..size])
+}
+
+impl<const BITS: usize, const TABLE: bool, const NARROW: bool> Coded<BITS, TABLE, NARROW> {
+    fn new<S: Simd>(scheme: Scheme) -> Self {
+        let table = match scheme.levels {
+            Levels::Table(levels) => levels.map(|level| level as u8 ^ 0x80),
+            Levels::Linear(_) => [0; 16],
+        };
+        Self { table, span: span::<S>(scheme) }
+    }
+
+    /// One of a unit's four quads, a code in each byte.
+    #[inline(always)]
+    fn quad<S: Simd>(&self, s: S, unit: &[u8], quad: usize) -> S::Ints {
+        if BITS == 8 {
+            return s.load_bytes(&unit.as_chunks().0[quad]);
+        }
+        let (mut codes, mut at, mut filled) = (s.splat_int(0), 0, 0);
+        for plane in [4, 2, 1] {
+            if BITS & plane == 0 {
+                continue;
+            }
+            let stored = match plane {
+                1 => s.load_nibbles(&unit[at..].as_chunks().0[0]),
+                _ => s.load_bytes(&unit[at..].as_chunks().0[quad * plane / 8]),
+            };
+            let place = (quad * plane % 8) as u32;
+            let moved = if place >= filled {
+                s.shift_right(stored, place - filled)
+            } else {
+                s.shift_left(stored, filled - place)
+            };
+            codes = s.add_int(
+                codes,
+                s.and(moved, s.splat_int(0x0101_0101 * (((1 << plane) - 1) << filled))),
+            );
+            at += unit_bytes(plane);
+            filled += plane as u32;
+        }
+        if TABLE { s.lookup(&self.table, codes) } else { codes }
+    }
+
+    fn widen<S: Simd>(&self, s: S, units: &[u8], target: &mut [u8]) {
+        s.run(
+            #[inline(always)]
+            || {
+                let targets = target.as_chunks_mut::<64>().0.as_chunks_mut::<4>().0;
+                for (unit, target) in units.chunks_exact(unit_bytes(BITS)).zip(targets) {
+                    prefetch(unit.as_ptr().wrapping_add(2048));
+                    prefetch(unit.as_ptr().wrapping_add(2048 + 64));
+                    for (quad, target) in target.iter_mut().enumerate() {
+                        *target = bytemuck::cast(self.quad(s, unit, quad));
+                    }
+                }
+            },
+        );
+    }
+}
+
+impl<'a, const BITS: usize, const TABLE: bool, const NARROW: bool> Kernel<Opened<'a>>
+    for Coded<BITS, TABLE, NARROW>
+{
+    #[inline(always)]
+    fn tile<S: Simd, const R: usize, const T: usize>(
+        &self,
+        s: S,
+        panels: [Opened<'a>; R],
+        tile: Tile<'_>,
+    ) -> [[S::Floats; R]; T] {
+        let spans = tile.spans.as_chunks::<T>().0;
+        let units_a_span = self.span / LANES;
+        let inputs = &bytemuck::cast_slice::<u8, [i32; 4]>(tile.values).as_chunks::<T>().0
+            [..spans.len() * units_a_span];
+        let units = panels.map(|panel| &panel.units[..inputs.len() * unit_bytes(BITS)]);
+        let scales = panels.map(|panel| &panel.scales[..spans.len()]);
+
+        let mut sums = [[s.splat(0.0); R]; T];
+        let totals = Strided {
+            data: &bytemuck::cast_slice::<Span, f32>(tile.spans)[3..],
+            row: 4,
+            column: 4 * T,
+        };
+        accumulate(
+            s,
+            &mut sums,
+            totals,
+            panels.map(|panel| panel.offsets),
+            1,
+            panels[0].offsets.len(),
+        );
+
+        let mut unit = 0;
+        for (index, spans) in spans.iter().enumerate() {
+            let mut dots = [[s.splat_int(0); R]; T];
+            for t in 0..T {
+                dots[t] = [s.dot_start::<NARROW>(spans[t].start); R];
+            }
+            let end = unit + units_a_span;
+            loop {
+                let inputs = &inputs[unit];
+                let units =
+                    units.map(|units| &units[unit * unit_bytes(BITS)..][..unit_bytes(BITS)]);
+                for quad in 0..4 {
+                    let mut codes = [s.splat_int(0); R];
+                    for r in 0..R {
+                        codes[r] = self.quad(s, units[r], quad);
+                    }
+                    for t in 0..T {
+                        let input = s.splat_int(inputs[t][quad]);
+                        for r in 0..R {
+                            dots[t][r] = s.dot::<NARROW>(dots[t][r], codes[r], input);
+                        }
+                    }
+                }
+                unit += 1;
+                if unit == end {
+                    break;
+                }
+            }
+            for t in 0..T {
+                let Span { start, scale, unmagic, .. } = spans[t];
+                for r in 0..R {
+                    let dot = s.as_floats(s.dot_finish::<NARROW>(dots[t][r], start));
+                    let scaled = s.mul_add(dot, s.splat(scale), s.splat(unmagic));
+                    sums[t][r] = s.mul_add(scaled, s.load(&scales[r][index]), sums[t][r]);
+                }
+            }
+        }
+        sums
+    }
+}

@@ -1,0 +1,185 @@
+//! Sixteen-lane vectors on each instruction set, so that kernels are written once.
+//!
+//! Kernels are `#[inline(always)]` functions over [`Simd`], entered through [`Simd::run`]. Anything
+//! between the two that is not inlined, such as an iterator's closure, loses the instruction set
+//! and is many times slower, so hot code uses plain loops.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+pub mod math;
+mod portable;
+
+use half::f16;
+pub use portable::Portable;
+#[cfg(target_arch = "x86_64")]
+pub use {avx2::Avx2, avx512::Avx512};
+
+/// The numbers in one vector.
+pub const LANES: usize = 16;
+
+/// A vector of floats in memory.
+pub type Lanes = [f32; LANES];
+
+/// The bits of `1.5 × 2²³`. Adding an integer within `±2²²` to them gives the bits of the float sum,
+/// which converts between the two for free.
+pub const MAGIC: i32 = 0x4b40_0000;
+
+/// Proof that the processor has an instruction set, and that set's operations.
+pub trait Simd: Copy + Send + Sync + 'static {
+    /// Sixteen `f32`.
+    type Floats: bytemuck::Pod;
+    /// Sixteen `i32`, or 64 bytes.
+    type Ints: bytemuck::Pod;
+
+    /// The vectors that fit in registers as running sums.
+    const ACCUMULATORS: usize;
+    /// The most columns that one chain of narrow [`Simd::dot`]s may cover.
+    const NARROW_SPAN: usize = 64;
+    /// What a wide [`Simd::dot`] subtracts from each code.
+    const WIDE_SHIFT: i32 = 0;
+
+    /// Calls `kernel`, which must be `#[inline(always)]`, with this instruction set enabled.
+    fn run<T>(self, kernel: impl FnOnce() -> T) -> T;
+
+    fn splat(self, value: f32) -> Self::Floats;
+    fn add(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    fn sub(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    fn mul(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// `a × b + c`, rounded once.
+    fn mul_add(self, a: Self::Floats, b: Self::Floats, c: Self::Floats) -> Self::Floats;
+    /// `1 / a` for a finite `a` other than zero.
+    fn recip(self, a: Self::Floats) -> Self::Floats;
+    /// Gives `b` if either is NaN.
+    fn max(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// Gives `b` if either is NaN.
+    fn min(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    fn sum(self, a: Self::Floats) -> f32;
+    fn highest(self, a: Self::Floats) -> f32;
+    fn load_f16(self, from: &[f16; LANES]) -> Self::Floats;
+    fn to_f16(self, a: Self::Floats) -> [f16; LANES];
+    fn load_i8(self, from: &[i8; LANES]) -> Self::Floats;
+
+    fn splat_int(self, value: i32) -> Self::Ints;
+    fn load_u16(self, from: &[u16; LANES]) -> Self::Ints;
+    /// The 32 bytes, then the same bytes shifted right by four bits.
+    fn load_nibbles(self, from: &[u8; 32]) -> Self::Ints;
+    fn and(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    fn add_int(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    fn max_int(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    fn shift_left(self, a: Self::Ints, bits: u32) -> Self::Ints;
+    /// Shifts zeros in.
+    fn shift_right(self, a: Self::Ints, bits: u32) -> Self::Ints;
+    /// Wraps on overflow.
+    fn sum_int(self, a: Self::Ints) -> i32;
+    fn highest_int(self, a: Self::Ints) -> i32;
+    /// The low byte of each lane.
+    fn low_bytes(self, a: Self::Ints) -> [u8; LANES];
+    /// Replaces each byte, which is under 16, by its entry in `table`.
+    fn lookup(self, table: &[u8; 16], bytes: Self::Ints) -> Self::Ints;
+
+    /// Adds to each lane the products of its four unsigned `codes` and four signed `inputs`.
+    ///
+    /// `NARROW` codes are under 16. A chain runs from [`Simd::dot_start`] to [`Simd::dot_finish`].
+    fn dot<const NARROW: bool>(
+        self,
+        sums: Self::Ints,
+        codes: Self::Ints,
+        inputs: Self::Ints,
+    ) -> Self::Ints;
+
+    #[inline(always)]
+    fn dot_start<const NARROW: bool>(self, start: i32) -> Self::Ints {
+        self.splat_int(start)
+    }
+
+    /// The chain's products plus `start`.
+    #[inline(always)]
+    fn dot_finish<const NARROW: bool>(self, sums: Self::Ints, _start: i32) -> Self::Ints {
+        sums
+    }
+
+    /// Whether [`Simd::dot_bf16`] is worth using.
+    #[inline(always)]
+    fn has_bf16(self) -> bool {
+        false
+    }
+
+    /// Adds to each lane the products of its two `bf16` in `a` and in `b`.
+    #[inline(always)]
+    fn dot_bf16(self, sums: Self::Floats, a: Self::Ints, b: Self::Ints) -> Self::Floats {
+        let sums = self.mul_add(self.bf16_half(a, 1), self.bf16_half(b, 1), sums);
+        self.mul_add(self.bf16_half(a, 0), self.bf16_half(b, 0), sums)
+    }
+
+    /// The first or second `bf16` of each lane.
+    #[inline(always)]
+    fn bf16_half(self, pairs: Self::Ints, half: usize) -> Self::Floats {
+        self.as_floats(if half == 0 {
+            self.shift_left(pairs, 16)
+        } else {
+            self.and(pairs, self.splat_int(!0xffff))
+        })
+    }
+
+    #[inline(always)]
+    fn as_floats(self, a: Self::Ints) -> Self::Floats {
+        bytemuck::cast(a)
+    }
+
+    #[inline(always)]
+    fn as_ints(self, a: Self::Floats) -> Self::Ints {
+        bytemuck::cast(a)
+    }
+
+    #[inline(always)]
+    fn load(self, from: &Lanes) -> Self::Floats {
+        bytemuck::cast(*from)
+    }
+
+    #[inline(always)]
+    fn load_bytes(self, from: &[u8; 64]) -> Self::Ints {
+        bytemuck::cast(*from)
+    }
+
+    #[inline(always)]
+    fn lanes(self, a: Self::Floats) -> Lanes {
+        bytemuck::cast(a)
+    }
+
+    /// Loads up to sixteen floats, and fills the other lanes with zeros.
+    #[inline(always)]
+    fn load_some(self, from: &[f32]) -> Self::Floats {
+        if let Some(whole) = from.first_chunk() {
+            return self.load(whole);
+        }
+        let mut padded = [0.0; LANES];
+        padded[..from.len()].copy_from_slice(from);
+        self.load(&padded)
+    }
+
+    /// Stores as many lanes as `to` has room for.
+    #[inline(always)]
+    fn store_some(self, to: &mut [f32], a: Self::Floats) {
+        match to.first_chunk_mut() {
+            Some(whole) => *whole = self.lanes(a),
+            None => to.copy_from_slice(&self.lanes(a)[..to.len()]),
+        }
+    }
+}
+
+/// Defines methods whose bodies are intrinsics of the instruction set that `self` proves.
+#[cfg(target_arch = "x86_64")]
+macro_rules! intrinsics {
+    ($(fn $name:ident $(<const $flag:ident: bool>)? ($($argument:ident: $type:ty),*) -> $result:ty $body:block)*) => {$(
+        #[inline(always)]
+        fn $name $(<const $flag: bool>)? (self, $($argument: $type),*) -> $result {
+            // SAFETY: `self` exists only once the instructions have been detected, and no body
+            // goes through a pointer.
+            unsafe { $body }
+        }
+    )*};
+}
+#[cfg(target_arch = "x86_64")]
+use intrinsics;
