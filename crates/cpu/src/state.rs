@@ -24,8 +24,14 @@ pub struct State {
 #[derive(Clone, Default)]
 struct Undo {
     positions: Range<usize>,
-    /// For each recurrence, its state before the entry and the entry's inputs.
-    records: Vec<(Arc<[StateLine]>, Vec<Vec<f32>>)>,
+    /// One for each recurrence.
+    records: Vec<Record>,
+}
+
+#[derive(Clone)]
+struct Record {
+    before: Arc<[StateLine]>,
+    inputs: Vec<Vec<f32>>,
 }
 
 /// Makes, shortens, saves and restores the states of one plan.
@@ -95,10 +101,10 @@ impl Keeper {
                 state.undo = Undo { positions: *start..*start + tokens.len(), records: Vec::new() };
             }
             if *tentative {
-                state.undo.records.push((
-                    Arc::clone(&state.recurrent[number]),
-                    inputs.iter().map(|input| input.to_vec()).collect(),
-                ));
+                state.undo.records.push(Record {
+                    before: Arc::clone(&state.recurrent[number]),
+                    inputs: inputs.iter().map(|input| input.to_vec()).collect(),
+                });
             }
             let own;
             (own, output) = output.split_at_mut(tokens.len() * width);
@@ -123,7 +129,7 @@ impl Keeper {
     pub fn truncate<S: Simd>(&self, s: S, pool: &mut Pool, state: &mut State, length: usize) {
         state.tables.iter_mut().for_each(|table| table.truncate(length));
         let Undo { positions, records } = std::mem::take(&mut state.undo);
-        for ((current, (before, inputs)), (recurrence, width)) in
+        for ((current, Record { before, inputs }), (recurrence, width)) in
             state.recurrent.iter_mut().zip(records).zip(&self.recurrences)
         {
             *current = before;

@@ -1,6 +1,8 @@
 //! The float product of a register tile, and small matrix products built from it.
 #![expect(unsafe_code, reason = "bounds are checked once for the inner loop")]
 
+use std::sync::atomic::{Ordering, compiler_fence};
+
 use half::f16;
 
 use crate::simd::{LANES, Lanes, Simd};
@@ -82,6 +84,10 @@ pub fn accumulate<S: Simd, E: Stored, const R: usize, const T: usize>(
                 vectors[r] = unsafe { right[r].get_unchecked(item * stride) }.load(s, step);
             }
             for (t, sums) in sums.iter_mut().enumerate() {
+                // Loading every factor early would push the sums out of their registers.
+                if R > 1 {
+                    compiler_fence(Ordering::SeqCst);
+                }
                 // SAFETY: the last row's last column was checked above.
                 let factor = s.splat(*unsafe {
                     left.data.get_unchecked(t * left.row + (item * E::DEPTH + step) * left.column)
@@ -113,24 +119,19 @@ pub const TILE_ROWS: usize = 6;
 impl<E: Stored> SmallProduct<'_, E> {
     /// `output` has a row every `stride` vectors.
     pub fn write<S: Simd>(&self, s: S, output: &mut [Lanes], stride: usize) {
-        s.run(
-            #[inline(always)]
-            || {
-                let mut row = 0;
-                while row < self.rows {
-                    let output = &mut output[row * stride..];
-                    row += match self.rows - row {
-                        TILE_ROWS.. if S::ACCUMULATORS >= 4 => {
-                            self.band::<S, TILE_ROWS>(s, row, output, stride)
-                        }
-                        4.. if S::ACCUMULATORS >= 4 => self.band::<S, 4>(s, row, output, stride),
-                        3 if S::ACCUMULATORS >= 4 => self.band::<S, 3>(s, row, output, stride),
-                        2.. => self.band::<S, 2>(s, row, output, stride),
-                        _ => self.band::<S, 1>(s, row, output, stride),
-                    };
+        let mut row = 0;
+        while row < self.rows {
+            let output = &mut output[row * stride..];
+            row += match self.rows - row {
+                TILE_ROWS.. if const { S::ACCUMULATORS >= 4 } => {
+                    self.band::<S, TILE_ROWS>(s, row, output, stride)
                 }
-            },
-        );
+                4.. if const { S::ACCUMULATORS >= 4 } => self.band::<S, 4>(s, row, output, stride),
+                3 if const { S::ACCUMULATORS >= 4 } => self.band::<S, 3>(s, row, output, stride),
+                2.. => self.band::<S, 2>(s, row, output, stride),
+                _ => self.band::<S, 1>(s, row, output, stride),
+            };
+        }
     }
 
     /// Computes `T` rows, and returns `T`.
@@ -145,10 +146,16 @@ impl<E: Stored> SmallProduct<'_, E> {
         let mut vector = 0;
         while vector < self.vectors {
             if const { 4 * T <= S::ACCUMULATORS } && vector + 4 <= self.vectors {
-                self.tile::<S, 4, T>(s, row, vector, output, stride);
+                s.run(
+                    #[inline(always)]
+                    || self.tile::<S, 4, T>(s, row, vector, output, stride),
+                );
                 vector += 4;
             } else {
-                self.tile::<S, 1, T>(s, row, vector, output, stride);
+                s.run(
+                    #[inline(always)]
+                    || self.tile::<S, 1, T>(s, row, vector, output, stride),
+                );
                 vector += 1;
             }
         }

@@ -4,11 +4,11 @@ use std::marker::PhantomData;
 
 use emelex_plan::Float;
 
-use super::kernel::{Kernel, Sums};
+use super::kernel::{Kernel, Sums, prefetch_ahead};
 use super::layout::UNIT;
 use super::operand::Tile;
 use super::quantized::Opened;
-use crate::simd::{Lanes, Simd};
+use crate::simd::{Lanes, Simd, each};
 use crate::tile::{Bf16Pairs, Halves, Stored, Strided, accumulate};
 
 pub fn multiply<S: Simd>(
@@ -37,20 +37,17 @@ impl<'a, E: Stored> Kernel<Opened<'a>> for Widened<E> {
         panels: [Opened<'a>; R],
         tile: Tile<'_>,
     ) -> [[S::Floats; R]; T] {
-        let panels = panels.map(|panel| bytemuck::cast_slice::<u8, E>(panel.units));
+        let panels = each(panels, |panel| bytemuck::cast_slice::<u8, E>(panel.units));
         let items = UNIT / E::DEPTH;
         let mut sums = [[s.splat(0.0); R]; T];
         for (unit, inputs) in
             bytemuck::cast_slice::<u8, f32>(tile.values).chunks_exact(T * UNIT).enumerate()
         {
-            accumulate(
-                s,
-                &mut sums,
-                Strided::rows(inputs, UNIT),
-                panels.map(|panel| &panel[unit * items..]),
-                1,
-                items,
-            );
+            let units = each(panels, |panel| &panel[unit * items..][..items]);
+            for unit in units {
+                prefetch_ahead(bytemuck::cast_slice(unit));
+            }
+            accumulate(s, &mut sums, Strided::rows(inputs, UNIT), units, 1, items);
         }
         sums
     }
@@ -69,11 +66,14 @@ impl<'a> Kernel<Opened<'a>> for Paired {
     ) -> [[S::Floats; R]; T] {
         const PAIRS: usize = UNIT / 2;
         assert!(s.has_bf16());
-        let panels = panels.map(|panel| panel.units.as_chunks::<64>().0.as_chunks::<PAIRS>().0);
+        let panels = each(panels, |panel| panel.units.as_chunks::<64>().0.as_chunks::<PAIRS>().0);
         let inputs = bytemuck::cast_slice::<u8, [i32; PAIRS]>(tile.values).as_chunks::<T>().0;
         let mut sums = [[s.splat(0.0); R]; T];
         for (unit, inputs) in inputs[..panels[0].len()].iter().enumerate() {
-            let units = panels.map(|panel| &panel[unit]);
+            let units = each(panels, |panel| &panel[unit]);
+            for unit in units {
+                prefetch_ahead(unit.as_flattened());
+            }
             for pair in 0..PAIRS {
                 for (sums, inputs) in sums.iter_mut().zip(inputs) {
                     for (sum, unit) in sums.iter_mut().zip(units) {

@@ -1,6 +1,7 @@
 //! Picks the register tile for a tile's height.
 
-use super::operand::{MAX_HEIGHT, Tile, full_height};
+use super::operand::{MAX_HEIGHT, Tile, greatest_height};
+use crate::memory::{LINE, prefetch};
 use crate::simd::{Lanes, Simd};
 
 /// The most panels that one call multiplies.
@@ -26,16 +27,16 @@ pub trait Kernel<P: Copy>: Sized {
         match tile.height {
             1 => self.with_height::<S, 1>(s, panels, tile, sums),
             2 => self.with_height::<S, 2>(s, panels, tile, sums),
-            4 if const { full_height::<S>() >= 4 } => {
+            4 if const { greatest_height::<S>() >= 4 } => {
                 self.with_height::<S, 4>(s, panels, tile, sums)
             }
-            6 if const { full_height::<S>() >= 6 } => {
+            6 if const { greatest_height::<S>() >= 6 } => {
                 self.with_height::<S, 6>(s, panels, tile, sums)
             }
-            8 if const { full_height::<S>() >= 8 } => {
+            8 if const { greatest_height::<S>() >= 8 } => {
                 self.with_height::<S, 8>(s, panels, tile, sums)
             }
-            12 if const { full_height::<S>() >= 12 } => {
+            12 if const { greatest_height::<S>() >= 12 } => {
                 self.with_height::<S, 12>(s, panels, tile, sums)
             }
             height => unreachable!("no tile is {height} tokens high"),
@@ -77,5 +78,14 @@ pub trait Kernel<P: Copy>: Sized {
                 },
             );
         }
+    }
+}
+
+/// Asks for the bytes that a stream will reach a little after `unit`.
+#[inline(always)]
+pub fn prefetch_ahead(unit: &[u8]) {
+    const AHEAD: usize = 1536;
+    for line in 0..unit.len().div_ceil(LINE) {
+        prefetch(unit.as_ptr().wrapping_add(AHEAD + line * LINE));
     }
 }

@@ -25,7 +25,7 @@ pub const fn heights<S: Simd>() -> &'static [usize] {
     }
 }
 
-pub const fn full_height<S: Simd>() -> usize {
+pub const fn greatest_height<S: Simd>() -> usize {
     heights::<S>()[heights::<S>().len() - 1]
 }
 
@@ -70,6 +70,8 @@ pub struct Shape {
     pub kind: Kind,
     pub tokens: usize,
     pub cols: usize,
+    /// The tokens of every tile but the last.
+    pub full_height: usize,
 }
 
 /// One tile of an operand.
@@ -96,11 +98,16 @@ impl Shape {
                 }
             }
         };
-        Self { kind, tokens, cols: layout.cols }
+        // Six tokens by four panels load the least for each product, but a single tile reads the
+        // weights only once, and four panels of floats or of very long rows outgrow the cache.
+        let four_panels_pay =
+            tokens > MAX_HEIGHT && matches!(kind, Kind::I8 { .. }) && layout.cols <= 10240;
+        let full_height = greatest_height::<S>().min(if four_panels_pay { 6 } else { MAX_HEIGHT });
+        Self { kind, tokens, cols: layout.cols, full_height }
     }
 
-    pub fn tiles<S: Simd>(&self) -> usize {
-        self.tokens.div_ceil(full_height::<S>())
+    pub fn tiles(&self) -> usize {
+        self.tokens.div_ceil(self.full_height)
     }
 
     /// The room that each tile has.
@@ -110,12 +117,12 @@ impl Shape {
     }
 
     pub fn bytes<S: Simd>(&self) -> usize {
-        self.tiles::<S>() * self.tile_bytes::<S>()
+        self.tiles() * self.tile_bytes::<S>()
     }
 
     /// The tokens that a tile holds.
-    pub fn tokens_of<S: Simd>(&self, tile: usize) -> std::ops::Range<usize> {
-        tile * full_height::<S>()..self.tokens.min((tile + 1) * full_height::<S>())
+    pub fn tokens_of(&self, tile: usize) -> std::ops::Range<usize> {
+        tile * self.full_height..self.tokens.min((tile + 1) * self.full_height)
     }
 
     pub fn tile<'a, S: Simd>(&self, operand: &'a [u8], tile: usize) -> Tile<'a> {
@@ -126,12 +133,8 @@ impl Shape {
     }
 
     fn height<S: Simd>(&self, tile: usize) -> usize {
-        let tokens = self.tokens_of::<S>(tile).len();
-        heights::<S>()
-            .iter()
-            .copied()
-            .find(|&height| height >= tokens)
-            .unwrap_or(full_height::<S>())
+        let tokens = self.tokens_of(tile).len();
+        heights::<S>().iter().copied().find(|&height| height >= tokens).unwrap_or(self.full_height)
     }
 
     /// The bytes of values and the number of spans in a tile.
@@ -155,7 +158,7 @@ impl Shape {
         row_of: &dyn Fn(usize) -> &'a [f32],
         target: &mut [u8],
     ) {
-        let (height, tokens) = (self.height::<S>(tile), self.tokens_of::<S>(tile));
+        let (height, tokens) = (self.height::<S>(tile), self.tokens_of(tile));
         let (values, spans) = self.sizes(height);
         let mut target = Carver(target);
         let (values, spans) = (target.take::<u8>(values), target.take::<Span>(spans));

@@ -4,7 +4,7 @@ use emelex_plan::format::{Codes, Factors, Scheme};
 use emelex_plan::{Float, Rows};
 
 use super::layout::{Encoding, Layout, UNIT, unit_bytes};
-use crate::simd::LANES;
+use crate::simd::{LANES, unrolled};
 
 /// Fills `panels`, which are zeroed and start at the panel numbered `first`.
 pub fn pack(rows: &Rows, layout: &Layout, first: usize, panels: &mut [u8]) {
@@ -102,26 +102,26 @@ fn pack_units<const BITS: usize>(lanes: &[Codes; LANES], units: &mut [u8]) {
         for (lane, row) in rows.iter().enumerate() {
             let mut quads: [u32; 4] = bytemuck::cast(row[index]);
             let mut at = 0;
-            for plane in [8, 4, 2, 1] {
-                if BITS & plane == 0 {
-                    continue;
-                }
-                let parts = quads.map(|quad| quad & (ONES * ((1 << plane) - 1)));
-                let per_word = (8 / plane).min(4);
-                for (vector, parts) in parts.chunks_exact(per_word).enumerate() {
-                    let word = parts
-                        .iter()
-                        .enumerate()
-                        .fold(0, |word, (place, part)| word | part << (place * plane));
-                    if plane == 1 {
-                        words[at + lane % 8] |= word << (lane / 8 * 4);
-                    } else {
-                        words[at + vector * LANES + lane] = word;
+            unrolled!(for plane in [8, 4, 2, 1] {
+                if BITS & plane != 0 {
+                    let parts = quads.map(|quad| quad & (ONES * ((1 << plane) - 1)));
+                    let per_word = (8 / plane).min(4);
+                    for (vector, parts) in parts.chunks_exact(per_word).enumerate() {
+                        let word = parts
+                            .iter()
+                            .enumerate()
+                            .fold(0, |word, (place, part)| word | part << (place * plane));
+                        if plane == 1 {
+                            words[at + lane % 8] |= word << (lane / 8 * 4);
+                        } else {
+                            words[at + vector * LANES + lane] = word;
+                        }
                     }
+                    quads = quads.map(|quad| quad >> plane);
+                    at += unit_bytes(plane) / 4;
                 }
-                quads = quads.map(|quad| quad >> plane);
-                at += unit_bytes(plane) / 4;
-            }
+            });
+            let _ = (at, quads);
         }
     }
 }

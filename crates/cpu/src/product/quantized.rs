@@ -1,13 +1,14 @@
 //! Integer products of quantized panels and a tile of bytes.
+#![expect(unsafe_code, reason = "bounds are checked once for the inner loop")]
 
 use emelex_plan::Float;
 use emelex_plan::format::{BLOCK, Factors, Levels, Scheme};
 
-use super::kernel::{Kernel, Sums};
+use super::kernel::{Kernel, Sums, prefetch_ahead};
 use super::layout::{Layout, unit_bytes};
 use super::operand::{Span, Tile, is_narrow, span};
-use crate::memory::{Carver, prefetch};
-use crate::simd::{LANES, Lanes, Simd};
+use crate::memory::Carver;
+use crate::simd::{LANES, Lanes, Simd, each, unrolled};
 use crate::tile::{Strided, accumulate};
 
 /// A panel whose factors have been widened to one vector for each span.
@@ -142,28 +143,23 @@ impl<const BITS: usize, const TABLE: bool, const NARROW: bool> Coded<BITS, TABLE
         if BITS == 8 {
             return s.load_bytes(&unit.as_chunks().0[quad]);
         }
-        let (mut codes, mut at, mut filled) = (s.splat_int(0), 0, 0);
-        for plane in [4, 2, 1] {
-            if BITS & plane == 0 {
-                continue;
+        let mut codes = s.splat_int(0);
+        unrolled!(for plane in [4, 2, 1] {
+            if BITS & plane != 0 {
+                // Wider planes come first, and hold the lower bits.
+                let filled = BITS & !(2 * plane - 1);
+                let stored = match plane {
+                    1 => s.load_nibbles(&unit[unit_bytes(filled)..].as_chunks().0[0]),
+                    _ => s.load_bytes(&unit[unit_bytes(filled)..].as_chunks().0[quad * plane / 8]),
+                };
+                let moved = match (quad * plane % 8) as i32 - filled as i32 {
+                    excess @ 0.. => s.shift_right(stored, excess as u32),
+                    lack => s.shift_left(stored, -lack as u32),
+                };
+                let mask = s.splat_int(0x0101_0101 * (((1 << plane) - 1) << filled));
+                codes = s.add_int(codes, s.and(moved, mask));
             }
-            let stored = match plane {
-                1 => s.load_nibbles(&unit[at..].as_chunks().0[0]),
-                _ => s.load_bytes(&unit[at..].as_chunks().0[quad * plane / 8]),
-            };
-            let place = (quad * plane % 8) as u32;
-            let moved = if place >= filled {
-                s.shift_right(stored, place - filled)
-            } else {
-                s.shift_left(stored, filled - place)
-            };
-            codes = s.add_int(
-                codes,
-                s.and(moved, s.splat_int(0x0101_0101 * (((1 << plane) - 1) << filled))),
-            );
-            at += unit_bytes(plane);
-            filled += plane as u32;
-        }
+        });
         if TABLE { s.lookup(&self.table, codes) } else { codes }
     }
 
@@ -173,11 +169,10 @@ impl<const BITS: usize, const TABLE: bool, const NARROW: bool> Coded<BITS, TABLE
             || {
                 let targets = target.as_chunks_mut::<64>().0.as_chunks_mut::<4>().0;
                 for (unit, target) in units.chunks_exact(unit_bytes(BITS)).zip(targets) {
-                    prefetch(unit.as_ptr().wrapping_add(2048));
-                    prefetch(unit.as_ptr().wrapping_add(2048 + 64));
-                    for (quad, target) in target.iter_mut().enumerate() {
-                        *target = bytemuck::cast(self.quad(s, unit, quad));
-                    }
+                    prefetch_ahead(unit);
+                    unrolled!(for quad in [0, 1, 2, 3] {
+                        target[quad] = bytemuck::cast(self.quad(s, unit, quad));
+                    });
                 }
             },
         );
@@ -195,11 +190,11 @@ impl<'a, const BITS: usize, const TABLE: bool, const NARROW: bool> Kernel<Opened
         tile: Tile<'_>,
     ) -> [[S::Floats; R]; T] {
         let spans = tile.spans.as_chunks::<T>().0;
-        let units_a_span = self.span / LANES;
+        let units_a_span = (self.span / LANES).max(1);
         let inputs = &bytemuck::cast_slice::<u8, [i32; 4]>(tile.values).as_chunks::<T>().0
             [..spans.len() * units_a_span];
-        let units = panels.map(|panel| &panel.units[..inputs.len() * unit_bytes(BITS)]);
-        let scales = panels.map(|panel| &panel.scales[..spans.len()]);
+        let units = each(panels, |panel| &panel.units[..inputs.len() * unit_bytes(BITS)]);
+        let scales = each(panels, |panel| &panel.scales[..spans.len()]);
 
         let mut sums = [[s.splat(0.0); R]; T];
         let totals = Strided {
@@ -211,7 +206,7 @@ impl<'a, const BITS: usize, const TABLE: bool, const NARROW: bool> Kernel<Opened
             s,
             &mut sums,
             totals,
-            panels.map(|panel| panel.offsets),
+            each(panels, |panel| panel.offsets),
             1,
             panels[0].offsets.len(),
         );
@@ -224,10 +219,23 @@ impl<'a, const BITS: usize, const TABLE: bool, const NARROW: bool> Kernel<Opened
             }
             let end = unit + units_a_span;
             loop {
-                let inputs = &inputs[unit];
-                let units =
-                    units.map(|units| &units[unit * unit_bytes(BITS)..][..unit_bytes(BITS)]);
-                for quad in 0..4 {
+                let bytes = unit * unit_bytes(BITS)..(unit + 1) * unit_bytes(BITS);
+                // SAFETY: there are `units_a_span` units for each span, as the slicing above checked.
+                let (inputs, units) = unsafe {
+                    (
+                        inputs.get_unchecked(unit),
+                        each(units, |units| units.get_unchecked(bytes.clone())),
+                    )
+                };
+                // Over many tiles the weights are in the cache, and it is the inputs that stream.
+                if T == 6 && BITS == 8 {
+                    prefetch_ahead(bytemuck::cast_slice(inputs));
+                } else {
+                    for units in units {
+                        prefetch_ahead(units);
+                    }
+                }
+                unrolled!(for quad in [0, 1, 2, 3] {
                     let mut codes = [s.splat_int(0); R];
                     for r in 0..R {
                         codes[r] = self.quad(s, units[r], quad);
@@ -238,7 +246,7 @@ impl<'a, const BITS: usize, const TABLE: bool, const NARROW: bool> Kernel<Opened
                             dots[t][r] = s.dot::<NARROW>(dots[t][r], codes[r], input);
                         }
                     }
-                }
+                });
                 unit += 1;
                 if unit == end {
                     break;
@@ -247,8 +255,8 @@ impl<'a, const BITS: usize, const TABLE: bool, const NARROW: bool> Kernel<Opened
             for t in 0..T {
                 let Span { start, scale, unmagic, .. } = spans[t];
                 for r in 0..R {
-                    let dot = s.as_floats(s.dot_finish::<NARROW>(dots[t][r], start));
-                    let scaled = s.mul_add(dot, s.splat(scale), s.splat(unmagic));
+                    let scaled =
+                        s.scale_dot(s.dot_finish::<NARROW>(dots[t][r], start), scale, unmagic);
                     sums[t][r] = s.mul_add(scaled, s.load(&scales[r][index]), sums[t][r]);
                 }
             }

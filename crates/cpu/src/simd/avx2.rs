@@ -26,6 +26,7 @@ impl Avx2 {
 #[inline(never)]
 #[target_feature(enable = "avx2,fma,f16c")]
 fn enabled<T>(kernel: impl FnOnce() -> T) -> T {
+    super::align_stack();
     kernel()
 }
 

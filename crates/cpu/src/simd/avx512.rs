@@ -28,6 +28,7 @@ impl Avx512 {
 #[inline(never)]
 #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
 fn enabled<T>(kernel: impl FnOnce() -> T) -> T {
+    super::align_stack();
     kernel()
 }
 

@@ -4,7 +4,7 @@ use emelex_plan::{Activation, Gating};
 
 use super::{LANES, MAGIC, Simd};
 
-/// `eˣ` within 4e-7. It is zero from -88 down and stops growing at 80.
+/// `eˣ` within 2e-6. It is zero from -88 down and stops growing at 80.
 #[inline(always)]
 pub fn exp<S: Simd>(s: S, x: S::Floats) -> S::Floats {
     let x = s.min(s.splat(80.0), s.max(s.splat(-88.0), x));
@@ -38,6 +38,8 @@ pub fn activate<S: Simd>(s: S, function: Activation, x: S::Floats) -> S::Floats 
             s.mul(positive, positive)
         }
         Activation::Softcap(cap) => {
+            // Hoisted out of a loop, this arithmetic would run on other variants' padding, slowly.
+            let cap = std::hint::black_box(cap);
             s.mul_add(sigmoid(s, 2.0 / cap, x), s.splat(2.0 * cap), s.splat(-cap))
         }
         Activation::Softplus => s.load(&softplus(s.lanes(x))),
@@ -81,7 +83,7 @@ mod tests {
     fn exp_is_accurate_and_keeps_its_edges() {
         let at = |x: f32| exp(Portable::default(), [x; LANES])[0];
         for x in (-3000..3000).map(|step| step as f32 / 100.0) {
-            assert!((f64::from(at(x)) / f64::from(x).exp() - 1.0).abs() < 4e-7, "{x}");
+            assert!((f64::from(at(x)) / f64::from(x).exp() - 1.0).abs() < 2e-6, "{x}");
         }
         assert_eq!([at(f32::NEG_INFINITY), at(0.0)], [0.0, 1.0]);
         assert!(at(f32::NAN).is_nan());

@@ -47,7 +47,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn add(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     fn sub(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     fn mul(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
-    /// `a × b + c`, rounded once.
+    /// `a × b + c`.
     fn mul_add(self, a: Self::Floats, b: Self::Floats, c: Self::Floats) -> Self::Floats;
     /// `1 / a` for a finite `a` other than zero.
     fn recip(self, a: Self::Floats) -> Self::Floats;
@@ -98,6 +98,13 @@ pub trait Simd: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn dot_finish<const NARROW: bool>(self, sums: Self::Ints, _start: i32) -> Self::Ints {
         sums
+    }
+
+    /// `(dot - MAGIC) × scale` as floats, given `unmagic = -MAGIC × scale`. It relies on a
+    /// [`Simd::mul_add`] that rounds once.
+    #[inline(always)]
+    fn scale_dot(self, dot: Self::Ints, scale: f32, unmagic: f32) -> Self::Floats {
+        self.mul_add(self.as_floats(dot), self.splat(scale), self.splat(unmagic))
     }
 
     /// Whether [`Simd::dot_bf16`] is worth using.
@@ -154,9 +161,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
         if let Some(whole) = from.first_chunk() {
             return self.load(whole);
         }
-        let mut padded = [0.0; LANES];
-        padded[..from.len()].copy_from_slice(from);
-        self.load(&padded)
+        self.load(&pad(from))
     }
 
     /// Stores as many lanes as `to` has room for.
@@ -164,9 +169,24 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn store_some(self, to: &mut [f32], a: Self::Floats) {
         match to.first_chunk_mut() {
             Some(whole) => *whole = self.lanes(a),
-            None => to.copy_from_slice(&self.lanes(a)[..to.len()]),
+            None => unpad(to, self.lanes(a)),
         }
     }
+}
+
+/// Out of line, so that the loops of kernels keep their vectors in registers.
+#[cold]
+#[inline(never)]
+fn pad(from: &[f32]) -> Lanes {
+    let mut padded = [0.0; LANES];
+    padded[..from.len()].copy_from_slice(from);
+    padded
+}
+
+#[cold]
+#[inline(never)]
+fn unpad(to: &mut [f32], lanes: Lanes) {
+    to.copy_from_slice(&lanes[..to.len()]);
 }
 
 /// Defines methods whose bodies are intrinsics of the instruction set that `self` proves.
@@ -183,3 +203,32 @@ macro_rules! intrinsics {
 }
 #[cfg(target_arch = "x86_64")]
 use intrinsics;
+
+/// A `for` loop over a list that is written out, where the compiler cannot be trusted to unroll it.
+macro_rules! unrolled {
+    (for $name:ident in [$($value:expr),+] $body:block) => {$({
+        let $name: usize = $value;
+        $body
+    })+};
+}
+pub(crate) use unrolled;
+
+/// `array::map` for kernels: that one is not always inlined.
+#[inline(always)]
+pub fn each<A: Copy, B: Copy, const N: usize>(items: [A; N], function: impl Fn(A) -> B) -> [B; N] {
+    let mut results = [function(items[0]); N];
+    for index in 1..N {
+        results[index] = function(items[index]);
+    }
+    results
+}
+
+/// The compiler aligns a frame for its variables but not for spilled registers, which would then
+/// straddle cache lines.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn align_stack() {
+    #[repr(align(64))]
+    struct Line(#[expect(dead_code, reason = "only its address matters")] u8);
+    std::hint::black_box(&std::mem::MaybeUninit::<Line>::uninit());
+}

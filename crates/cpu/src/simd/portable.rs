@@ -5,7 +5,7 @@ use std::array::from_fn;
 use bytemuck::cast;
 use half::f16;
 
-use super::{LANES, Lanes, Simd};
+use super::{LANES, Lanes, MAGIC, Simd};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Portable {
@@ -45,7 +45,8 @@ impl Simd for Portable {
         fn add(a: Lanes, b: Lanes) -> Lanes = |i| a[i] + b[i];
         fn sub(a: Lanes, b: Lanes) -> Lanes = |i| a[i] - b[i];
         fn mul(a: Lanes, b: Lanes) -> Lanes = |i| a[i] * b[i];
-        fn mul_add(a: Lanes, b: Lanes, c: Lanes) -> Lanes = |i| mul_add(a[i], b[i], c[i]);
+        fn mul_add(a: Lanes, b: Lanes, c: Lanes) -> Lanes = |i| a[i] * b[i] + c[i];
+        fn scale_dot(dot: Ints, scale: f32, _unmagic: f32) -> Lanes = |i| dot[i].wrapping_sub(MAGIC) as f32 * scale;
         fn recip(a: Lanes) -> Lanes = |i| a[i].recip();
         fn max(a: Lanes, b: Lanes) -> Lanes = |i| if a[i] > b[i] { a[i] } else { b[i] };
         fn min(a: Lanes, b: Lanes) -> Lanes = |i| if a[i] < b[i] { a[i] } else { b[i] };
@@ -94,24 +95,15 @@ impl Simd for Portable {
 
     #[inline(always)]
     fn dot<const NARROW: bool>(self, sums: Ints, codes: Ints, inputs: Ints) -> Ints {
-        // Bytes times bytes fit 16 bits, which every vector unit multiplies well.
-        let (codes, inputs): ([u16; 32], [i16; 32]) = (cast(codes), cast(inputs));
-        let even: [i16; 32] =
-            from_fn(|i| ((codes[i] & 0xff) as i16).wrapping_mul(inputs[i] << 8 >> 8));
-        let odd: [i16; 32] = from_fn(|i| ((codes[i] >> 8) as i16).wrapping_mul(inputs[i] >> 8));
-        let (even, odd): (Ints, Ints) = (cast(even), cast(odd));
-        let both = |pair: i32| (pair << 16 >> 16).wrapping_add(pair >> 16);
-        from_fn(|i| sums[i].wrapping_add(both(even[i])).wrapping_add(both(odd[i])))
-    }
-}
-
-/// Without the instruction, `f32::mul_add` is a library call, and `f64` holds the product exactly.
-#[inline(always)]
-fn mul_add(a: f32, b: f32, c: f32) -> f32 {
-    if cfg!(any(target_arch = "aarch64", target_feature = "fma")) {
-        a.mul_add(b, c)
-    } else {
-        (f64::from(a) * f64::from(b) + f64::from(c)) as f32
+        let mut sums = sums;
+        for shift in [0, 8, 16, 24] {
+            for lane in 0..LANES {
+                let product =
+                    (codes[lane] >> shift & 0xff).wrapping_mul(inputs[lane] << (24 - shift) >> 24);
+                sums[lane] = sums[lane].wrapping_add(product);
+            }
+        }
+        sums
     }
 }
 
