@@ -1,0 +1,170 @@
+//! The Hugging Face Hub, as a source of snapshots.
+
+mod api;
+mod error;
+mod http;
+mod quant;
+mod survey;
+mod transfer;
+
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::Serialize;
+
+use self::api::Revision;
+pub use self::error::HubError;
+use self::http::Http;
+pub use self::http::{DEFAULT_ENDPOINT, DEFAULT_RETRIES, HubCredentials, HubSettings};
+use self::survey::Survey;
+use self::transfer::Transfer;
+use crate::error::AtPath;
+use crate::file_names::file_name;
+use crate::store::Staging;
+use crate::{Description, Error, FileRecord, Result, Selector, Snapshot, SnapshotId, Store};
+
+const CONCURRENT_FILES: usize = 4;
+const LOCK_POLL: Duration = Duration::from_millis(100);
+
+/// A client of the Hub. Its futures need a Tokio runtime with I/O and time; dropping one pauses it.
+#[derive(Debug)]
+pub struct Hub {
+    http: Http,
+}
+
+/// What a download is doing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's comment explains its fields")]
+pub enum Progress {
+    /// Another process is installing the same model.
+    Waiting,
+    /// The model was accepted, and this many files make it up.
+    Planned { id: SnapshotId, files: usize, total_bytes: u64 },
+    /// A file's transfer begins, after the bytes that an earlier one left.
+    Started { file: String, resumed_bytes: u64, total_bytes: u64 },
+    /// This much of a file is on disk.
+    Advanced { file: String, bytes: u64 },
+    /// A request failed, and is repeated after a wait.
+    Retrying { cause: String, wait_ms: u64 },
+    /// A file is whole and has the hash that the Hub lists.
+    Verified { file: String },
+    /// All files are there, and the model is being checked and published.
+    Finalizing,
+}
+
+/// A model on the Hub, as its metadata describes it.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct RemoteModel {
+    /// The snapshot that a download would install.
+    pub id: SnapshotId,
+    /// The size of the files that it takes to run.
+    pub download_bytes: u64,
+    /// What the model is.
+    pub description: Description,
+}
+
+impl Hub {
+    /// Sets up a client, without sending anything.
+    pub fn new(settings: &HubSettings) -> Result<Self> {
+        Ok(Self { http: Http::new(settings)? })
+    }
+
+    /// Describes a model without fetching its weights.
+    pub async fn inspect(
+        &self,
+        selector: &Selector,
+        report: impl Fn(Progress),
+    ) -> Result<RemoteModel> {
+        let revision = Revision::fetch(&self.http, selector, &report).await?;
+        let scratch = tempfile::tempdir().at(&std::env::temp_dir())?;
+        let survey = Survey::take(&self.http, &revision, scratch.path(), &report).await?;
+        Ok(RemoteModel {
+            download_bytes: survey.bytes(),
+            description: survey.description,
+            id: revision.id,
+        })
+    }
+
+    /// Installs a model, unless `admit` refuses it before its weights are fetched.
+    pub async fn download<E: From<Error>>(
+        &self,
+        store: &Store,
+        selector: &Selector,
+        admit: impl FnOnce(&Description) -> Result<(), E>,
+        report: impl Fn(Progress),
+    ) -> Result<Snapshot, E> {
+        let revision = Revision::fetch(&self.http, selector, &report).await?;
+        let staging = wait_for_staging(store, &revision.id, &report).await?;
+        if let Some(installed) = staging.reinstall(&revision.id)? {
+            return Ok(installed);
+        }
+        let survey = Survey::take(&self.http, &revision, &staging.files(), &report).await;
+        let survey = staging.clear_if_unusable(survey)?;
+        admit(&survey.description)?;
+        let files = self.fetch(&revision, &survey, &staging, &report).await?;
+        report(Progress::Finalizing);
+        Ok(off_thread(move || staging.clear_if_unusable(staging.publish(revision.id, files)))
+            .await?)
+    }
+
+    async fn fetch(
+        &self,
+        revision: &Revision,
+        survey: &Survey,
+        staging: &Staging,
+        report: &impl Fn(Progress),
+    ) -> Result<Vec<FileRecord>> {
+        let folder = staging.files();
+        let on_disk = survey
+            .files
+            .iter()
+            .filter_map(|file| folder.join(file_name(&file.path)).metadata().ok())
+            .map(|found| found.len());
+        staging.reserve(survey.bytes().saturating_sub(on_disk.sum()))?;
+        report(Progress::Planned {
+            id: revision.id.clone(),
+            files: survey.files.len(),
+            total_bytes: survey.bytes(),
+        });
+
+        let transfer = |index: usize| {
+            let resumed =
+                Transfer::resume(&self.http, revision, &survey.files[index], &folder, report);
+            async move { resumed.await?.finish().await.map(|record| (index, record)) }
+        };
+        let mut records: Vec<_> = stream::iter(0..survey.files.len())
+            .map(transfer)
+            .buffer_unordered(CONCURRENT_FILES)
+            .try_collect()
+            .await?;
+        records.sort_by_key(|(index, _)| *index);
+        Ok(records.into_iter().map(|(_, record)| record).collect())
+    }
+}
+
+async fn wait_for_staging(
+    store: &Store,
+    id: &SnapshotId,
+    report: &impl Fn(Progress),
+) -> Result<Staging> {
+    let mut has_reported = false;
+    loop {
+        if let Some(staging) = Staging::try_open(store, id.model(), id.revision())? {
+            return Ok(staging);
+        }
+        if !std::mem::replace(&mut has_reported, true) {
+            report(Progress::Waiting);
+        }
+        tokio::time::sleep(LOCK_POLL).await;
+    }
+}
+
+/// Keeps long work on the disk from stalling the other transfers.
+async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work)
+        .await
+        .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}
