@@ -33,7 +33,8 @@ pub struct SnapshotId {
 }
 
 /// Either way of naming a model.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub enum Selector {
     /// The newest install of a model.
     Newest(ModelRef),

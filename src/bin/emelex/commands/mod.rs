@@ -1,0 +1,63 @@
+//! One file for each command.
+
+mod bench;
+mod chat;
+mod doctor;
+mod generate;
+mod hub;
+mod models;
+mod reply;
+mod request;
+
+use anyhow::Result;
+use clap::{CommandFactory, Subcommand};
+use clap_complete::Shell;
+use emelex::Emelex;
+
+use crate::Cli;
+use crate::terminal::Terminal;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Talk with a model
+    Chat(chat::Chat),
+    /// Answer one prompt
+    Generate(generate::Generate),
+    /// Look at and download models on the Hugging Face Hub
+    #[command(subcommand)]
+    Hub(hub::Hub),
+    /// Bring in a model from this machine
+    #[command(subcommand)]
+    Model(models::Model),
+    /// Manage installed models
+    #[command(subcommand)]
+    Models(models::Models),
+    /// Measure speed or perplexity
+    Bench(bench::Bench),
+    /// Check the hardware, the home and every backend's arithmetic
+    Doctor(doctor::Doctor),
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell that will read the script
+        shell: Shell,
+    },
+}
+
+impl Command {
+    pub fn run(self, open: impl FnOnce() -> Result<Emelex>, terminal: Terminal) -> Result<()> {
+        match self {
+            Self::Chat(command) => command.run(&open()?, terminal),
+            Self::Generate(command) => command.run(&open()?, terminal),
+            Self::Hub(command) => command.run(&open()?, terminal),
+            Self::Model(command) => command.run(&open()?, terminal),
+            Self::Models(command) => command.run(&open()?, terminal),
+            Self::Bench(command) => command.run(&open()?, terminal),
+            Self::Doctor(command) => command.run(&open()?, terminal),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "emelex", &mut script);
+                terminal.text(&String::from_utf8(script)?)
+            }
+        }
+    }
+}

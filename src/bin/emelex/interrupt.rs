@@ -1,0 +1,47 @@
+//! Ctrl-C. It cancels the task in hand if there is one, and otherwise ends the process.
+//!
+//! Ending at once is safe because the store survives a crash at any point.
+
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::{Context, Result};
+use tokio::sync::oneshot;
+
+pub const EXIT_STATUS: u8 = 130;
+
+static TASK: Mutex<Option<oneshot::Sender<()>>> = Mutex::new(None);
+
+/// The user pressed Ctrl-C.
+#[derive(Debug, thiserror::Error)]
+#[error("interrupted")]
+pub struct Interrupted;
+
+pub fn watch() -> Result<()> {
+    let handler = || {
+        if replace_task(None).is_none_or(|task| task.send(()).is_err()) {
+            crate::terminal::restore();
+            std::process::exit(EXIT_STATUS.into());
+        }
+    };
+    ctrlc::set_handler(handler).context("cannot watch for Ctrl-C")
+}
+
+/// Runs `task` on this thread. Ctrl-C drops it and gives [`Interrupted`].
+pub fn block_on<T>(task: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let (sender, interrupted) = oneshot::channel();
+    replace_task(Some(sender));
+    let outcome = runtime.block_on(async {
+        tokio::select! {
+            biased;
+            _ = interrupted => Err(Interrupted.into()),
+            outcome = task => outcome,
+        }
+    });
+    runtime.shutdown_background();
+    outcome
+}
+
+fn replace_task(task: Option<oneshot::Sender<()>>) -> Option<oneshot::Sender<()>> {
+    std::mem::replace(&mut TASK.lock().unwrap_or_else(PoisonError::into_inner), task)
+}

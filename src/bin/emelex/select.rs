@@ -1,0 +1,96 @@
+//! Which model a command runs.
+
+use anyhow::{Context, Result, bail};
+use emelex::Emelex;
+use emelex::model::{self, DownloadOptions, Models, Selector, Snapshot};
+use serde_json::Value;
+
+use crate::Usage;
+use crate::interrupt::{self, Interrupted};
+use crate::terminal::Terminal;
+use crate::terminal::transfers::Transfers;
+
+/// The model that was named, downloaded if need be; else the default; else the one installed or chosen.
+pub fn model(emelex: &Emelex, terminal: Terminal, named: Option<&Selector>) -> Result<Snapshot> {
+    let models = emelex.models()?;
+    match (named, &emelex.config().default_model) {
+        (Some(named), _) => {
+            resolve_or_download(&models, terminal, named, &DownloadOptions::default())
+        }
+        // A cloned project can set the default, so that never starts a download.
+        (None, Some(default)) => {
+            models.resolve(default).context("cannot use the configured default_model")
+        }
+        (None, None) => among_installed(&models, terminal),
+    }
+}
+
+pub fn resolve_or_download(
+    models: &Models,
+    terminal: Terminal,
+    named: &Selector,
+    options: &DownloadOptions,
+) -> Result<Snapshot> {
+    match models.resolve(named) {
+        Err(emelex::Error::Models(model::Error::NotInstalled(_)))
+            if named.model().repo().is_some() =>
+        {
+            download(models, terminal, named, options, Terminal::side_record)
+        }
+        found => Ok(found?),
+    }
+}
+
+/// Downloads with progress. With `--json`, its records go to `emit`.
+pub fn download(
+    models: &Models,
+    terminal: Terminal,
+    model: &Selector,
+    options: &DownloadOptions,
+    emit: fn(Terminal, &Value),
+) -> Result<Snapshot> {
+    let transfers = Transfers::new(terminal, emit);
+    let outcome = interrupt::block_on(async {
+        Ok(models.download(model, options, |progress| transfers.show(progress)).await?)
+    });
+    drop(transfers);
+    if outcome.as_ref().is_err_and(|error| error.is::<Interrupted>()) {
+        terminal.note("Paused. The same command resumes the download.");
+    }
+    outcome.with_context(|| format!("cannot download {model}"))
+}
+
+fn among_installed(models: &Models, terminal: Terminal) -> Result<Snapshot> {
+    let listing = models.list()?;
+    for problem in listing.problems {
+        terminal.warn(problem);
+    }
+    let mut newest = listing.snapshots;
+    newest.dedup_by(|older, newer| older.id().model() == newer.id().model());
+    let names: Vec<_> = newest.iter().map(|snapshot| snapshot.id().model().to_string()).collect();
+    let choice = match names.len() {
+        0 => bail!(
+            "no model is installed; name one to download, such as `--model HuggingFaceTB/SmolLM2-1.7B-Instruct`, \
+            or run `emelex model import PATH`"
+        ),
+        1 => 0,
+        _ if terminal.is_attended() => match dialoguer::Select::new()
+            .with_prompt("Model")
+            .items(&names)
+            .default(0)
+            .interact_opt()
+        {
+            Ok(choice) => choice.ok_or(Interrupted)?,
+            Err(dialoguer::Error::IO(error)) if error.kind() == std::io::ErrorKind::Interrupted => {
+                crate::terminal::restore();
+                bail!(Interrupted)
+            }
+            Err(error) => return Err(error.into()),
+        },
+        _ => bail!(Usage(format!(
+            "several models are installed; choose one with --model or `emelex models default REF`: {}",
+            names.join(", ")
+        ))),
+    };
+    Ok(newest.swap_remove(choice))
+}

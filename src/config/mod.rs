@@ -1,0 +1,116 @@
+//! Settings: the defaults, then `<home>/config.toml`, then the project's `.emelex.toml`.
+
+mod file;
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use emelex_models::{HubCredentials, Selector};
+use serde::Deserialize;
+
+use self::file::ConfigFile;
+use crate::Result;
+use crate::generation::Thinking;
+
+const GLOBAL_FILE: &str = "config.toml";
+const PROJECT_FILE: &str = ".emelex.toml";
+
+/// The resolved settings. They never hold a secret.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Config {
+    /// The model to use when none is named.
+    pub default_model: Option<Selector>,
+    /// The `[inference]` table.
+    pub inference: InferenceConfig,
+    /// The `[hub]` table, without its token.
+    pub hub: HubConfig,
+}
+
+/// Defaults for generation. What is unset comes from the checkpoint.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct InferenceConfig {
+    /// The longest reply.
+    pub max_tokens: Option<NonZeroUsize>,
+    /// A ceiling on the context, which is otherwise the longest that fits.
+    pub context_tokens: Option<NonZeroUsize>,
+    /// Divides the logits; zero takes the likeliest token.
+    pub temperature: Option<f32>,
+    /// Keeps the likeliest tokens that hold this share of the probability.
+    pub top_p: Option<f32>,
+    /// Keeps this many of the likeliest tokens; zero keeps all.
+    pub top_k: Option<usize>,
+    /// Keeps tokens at least this likely, relative to the likeliest.
+    pub min_p: Option<f32>,
+    /// Makes sampling repeatable.
+    pub seed: Option<u64>,
+    /// Whether the model reasons before it answers.
+    pub thinking: Option<Thinking>,
+}
+
+/// How to talk to the Hub.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct HubConfig {
+    /// How often in a row a request that gets nowhere is repeated.
+    pub retries: Option<u32>,
+}
+
+impl Config {
+    /// Reads the settings and, apart from them, the stored token.
+    pub(crate) fn load(home: &Path, project: Option<&Path>) -> Result<(Self, HubCredentials)> {
+        let mut global = ConfigFile::read(home.join(GLOBAL_FILE))?;
+        let credentials = global.take_credentials();
+        let mut config = global.settings()?;
+        if let Some(path) = project {
+            let project = ConfigFile::read(path.into())?;
+            project.refuse_credentials()?;
+            config = config.tightened_by(project.settings()?);
+        }
+        Ok((config, credentials))
+    }
+
+    /// A project may choose how to sample, but can only lower a limit.
+    fn tightened_by(self, project: Self) -> Self {
+        let (ours, theirs) = (self.inference, project.inference);
+        let retries = project
+            .hub
+            .retries
+            .map(|retries| retries.min(self.hub.retries.unwrap_or(emelex_models::DEFAULT_RETRIES)));
+        Self {
+            default_model: project.default_model.or(self.default_model),
+            inference: InferenceConfig {
+                max_tokens: ours.max_tokens.into_iter().chain(theirs.max_tokens).min(),
+                context_tokens: ours.context_tokens.into_iter().chain(theirs.context_tokens).min(),
+                temperature: theirs.temperature.or(ours.temperature),
+                top_p: theirs.top_p.or(ours.top_p),
+                top_k: theirs.top_k.or(ours.top_k),
+                min_p: theirs.min_p.or(ours.min_p),
+                seed: theirs.seed.or(ours.seed),
+                thinking: theirs.thinking.or(ours.thinking),
+            },
+            hub: HubConfig { retries: retries.or(self.hub.retries) },
+        }
+    }
+}
+
+/// The nearest project file from `directory` up to the root of its Git repository, if it is in one.
+pub(crate) fn find_project_file(directory: &Path) -> Option<PathBuf> {
+    let depth = directory.ancestors().position(|folder| folder.join(".git").exists()).unwrap_or(0);
+    directory
+        .ancestors()
+        .take(depth + 1)
+        .map(|folder| folder.join(PROJECT_FILE))
+        .find(|path| path.exists())
+}
+
+/// Sets or clears `default_model` in the global file, keeping the rest as it was written.
+pub(crate) fn store_default_model(home: &Path, model: Option<&Selector>) -> Result<()> {
+    let mut global = ConfigFile::read(home.join(GLOBAL_FILE))?;
+    global.set("default_model", model.map(Selector::to_string));
+    global.write()
+}

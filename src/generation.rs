@@ -1,0 +1,81 @@
+//! Requests to a model, and what comes back.
+
+pub use emelex_engine::{
+    Canceller, Candidate, Completion, Error, Event, FinishReason, Generation, Logprobs, Options,
+    Reply, Timings, Usage,
+};
+use emelex_engine::{Prompt, Request};
+use emelex_prompt::Chat;
+pub use emelex_prompt::{Message, Role, Thinking, ToolCall};
+
+use crate::config::InferenceConfig;
+
+/// What to ask a model. Whatever is unset comes from the settings, and then from the checkpoint.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct GenerationRequest {
+    input: Input,
+    thinking: Option<Thinking>,
+    options: Options,
+}
+
+#[derive(Clone, Debug)]
+enum Input {
+    Text(String),
+    Raw(String),
+    Chat(Vec<Message>),
+}
+
+impl GenerationRequest {
+    /// Asks for an answer to one message. A model without a chat template continues the text instead.
+    pub fn text(text: impl Into<String>) -> Self {
+        Self::new(Input::Text(text.into()))
+    }
+
+    /// Asks for the next message of a conversation.
+    pub fn chat(messages: impl Into<Vec<Message>>) -> Self {
+        Self::new(Input::Chat(messages.into()))
+    }
+
+    /// Asks for a continuation of `text`, with no template. Control tokens spelled out in it are real.
+    pub fn raw(text: impl Into<String>) -> Self {
+        Self::new(Input::Raw(text.into()))
+    }
+
+    /// Replaces all options of sampling and stopping.
+    pub fn options(self, options: Options) -> Self {
+        Self { options, ..self }
+    }
+
+    /// Whether the model reasons before it answers.
+    pub fn thinking(self, thinking: Thinking) -> Self {
+        Self { thinking: Some(thinking), ..self }
+    }
+
+    fn new(input: Input) -> Self {
+        Self { input, thinking: None, options: Options::default() }
+    }
+
+    pub(crate) fn resolve(self, config: &InferenceConfig, has_template: bool) -> Request {
+        let thinking = self.thinking.or(config.thinking).unwrap_or_default();
+        let chat = |messages| Prompt::Chat(Chat { thinking, ..Chat::new(messages) });
+        let prompt = match self.input {
+            Input::Text(text) if has_template || thinking == Thinking::On => {
+                chat(vec![Message::user(text)])
+            }
+            Input::Text(text) | Input::Raw(text) => Prompt::Text(text),
+            Input::Chat(messages) => chat(messages),
+        };
+        let asked = self.options;
+        let options = Options {
+            max_tokens: asked.max_tokens.or(config.max_tokens.map(Into::into)),
+            temperature: asked.temperature.or(config.temperature),
+            top_p: asked.top_p.or(config.top_p),
+            top_k: asked.top_k.or(config.top_k),
+            min_p: asked.min_p.or(config.min_p),
+            seed: asked.seed.or(config.seed),
+            ..asked
+        };
+        Request { prompt, options }
+    }
+}

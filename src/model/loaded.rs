@@ -1,0 +1,149 @@
+//! A model that is ready to answer.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::{fmt, panic, thread};
+
+use emelex_engine::{Engine, Settings};
+use emelex_models::{Capability, Fit, Lock, Runnable, Snapshot, SnapshotId};
+use emelex_plan::{Limits, Plan};
+use emelex_prompt::Codec;
+
+use crate::generation::{Generation, GenerationRequest, Reply};
+use crate::{Emelex, Error, Result};
+
+/// How many requests run at once. More of them wait in line.
+const STEP_OUTPUTS: usize = 32;
+
+/// How to load a model.
+#[derive(Clone, Debug, Default)]
+pub struct LoadOptions {
+    /// The context to hold, or else fail. Without it, the longest that the model declares and that fits.
+    pub context_tokens: Option<NonZeroUsize>,
+}
+
+/// A loaded model. Requests from any number of tasks share its steps.
+pub struct Model {
+    pub(crate) engine: Engine,
+    pub(crate) codec: Arc<Codec>,
+    emelex: Emelex,
+    id: SnapshotId,
+    fit: Fit,
+    _lease: Lock,
+}
+
+/// What an engine must have room for.
+pub(crate) struct Sizing {
+    pub context: Option<usize>,
+    pub sequences: usize,
+    pub prompt_cache: bool,
+}
+
+impl Model {
+    pub(crate) fn load(emelex: &Emelex, snapshot: &Snapshot, sizing: &Sizing) -> Result<Self> {
+        let lease = snapshot.lease()?;
+        let runnable = Runnable::open(&snapshot.path())?;
+        let fit = sizing.fit(emelex, &runnable.model.plan, runnable.model.context)?;
+        let (engine, codec) = thread::scope(|scope| {
+            let reading = scope.spawn(|| runnable.load_codec());
+            let program = sizing.compile(emelex, &runnable.model.plan, &fit)?;
+            let codec =
+                Arc::new(reading.join().unwrap_or_else(|cause| panic::resume_unwind(cause))?);
+            let settings = sizing.settings(emelex, &runnable.model.plan, &fit)?;
+            Ok::<_, Error>((Engine::start(program, Some(codec.clone()), settings)?, codec))
+        })?;
+        Ok(Self {
+            engine,
+            codec,
+            emelex: emelex.clone(),
+            id: snapshot.id().clone(),
+            fit,
+            _lease: lease,
+        })
+    }
+
+    /// Waits for the whole reply. Dropping the future cancels the request.
+    pub async fn generate(&self, request: GenerationRequest) -> Result<Reply> {
+        Ok(self.stream(request)?.reply().await?)
+    }
+
+    /// Starts a request whose events can be read as they come. Dropping the result cancels it.
+    pub fn stream(&self, request: GenerationRequest) -> Result<Generation> {
+        Ok(self.engine.submit(
+            request.resolve(&self.emelex.config().inference, self.codec.template().is_some()),
+        )?)
+    }
+
+    /// The text of some tokens, such as those of [`Logprobs`](crate::generation::Logprobs).
+    pub fn decode(&self, tokens: &[u32]) -> String {
+        self.codec.tokenizer().decode(tokens)
+    }
+
+    /// The snapshot that was loaded.
+    pub fn id(&self) -> &SnapshotId {
+        &self.id
+    }
+
+    /// The context, and the memory that it was worked out from.
+    pub fn fit(&self) -> &Fit {
+        &self.fit
+    }
+
+    /// What the model can do.
+    pub fn capabilities(&self) -> Vec<Capability> {
+        Capability::of_template(self.codec.template())
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model")
+            .field("id", &self.id)
+            .field("fit", &self.fit)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Sizing {
+    pub fn for_use(options: &LoadOptions) -> Self {
+        Self { context: options.context_tokens.map(Into::into), sequences: 1, prompt_cache: true }
+    }
+
+    pub fn fit(&self, emelex: &Emelex, plan: &Plan, declared: usize) -> Result<Fit> {
+        let backend = emelex.hardware()?.backend();
+        match self.context {
+            Some(asked) if asked > declared => Err(Error::ContextTooLong { asked, declared }),
+            Some(asked) => {
+                Ok(Fit::exact(plan, backend, &self.limits(emelex, asked)?, self.sequences)?)
+            }
+            None => {
+                let ceiling = emelex
+                    .config()
+                    .inference
+                    .context_tokens
+                    .map_or(declared, |ceiling| declared.min(ceiling.get()));
+                Ok(Fit::longest(plan, backend, &self.limits(emelex, ceiling)?)?)
+            }
+        }
+    }
+
+    pub fn compile(
+        &self,
+        emelex: &Emelex,
+        plan: &Plan,
+        fit: &Fit,
+    ) -> Result<Box<dyn emelex_plan::Program>> {
+        Ok(emelex.hardware()?.backend().compile(plan, &self.limits(emelex, fit.context_tokens)?)?)
+    }
+
+    pub fn settings(&self, emelex: &Emelex, plan: &Plan, fit: &Fit) -> Result<Settings> {
+        let mut settings =
+            Settings::new(plan, self.limits(emelex, fit.context_tokens)?, fit.state_budget());
+        settings.prompt_cache = self.prompt_cache;
+        Ok(settings)
+    }
+
+    fn limits(&self, emelex: &Emelex, context: usize) -> Result<Limits> {
+        Ok(emelex.hardware()?.limits(context, STEP_OUTPUTS.max(self.sequences)))
+    }
+}
