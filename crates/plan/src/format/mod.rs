@@ -6,6 +6,8 @@ mod minifloat;
 mod mlx;
 mod random;
 mod scheme;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 
