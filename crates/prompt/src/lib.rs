@@ -1,0 +1,24 @@
+//! Turns messages into tokens and tokens into replies.
+//!
+//! A [`Codec`] holds a checkpoint's [`Tokenizer`] and [`Template`]. It encodes a [`Chat`], and gives
+//! a [`ReplyParser`] that sorts the model's tokens into text, reasoning and tool calls.
+
+mod codec;
+mod defaults;
+mod dialect;
+mod error;
+mod escape;
+mod files;
+mod message;
+mod reply;
+mod template;
+mod tokenizer;
+
+pub use codec::{Codec, Encoded};
+pub use defaults::SamplingDefaults;
+pub use error::{Error, Result};
+pub use files::Files;
+pub use message::{Chat, Message, Role, Thinking, Tool, ToolCall};
+pub use reply::{Part, ReplyParser};
+pub use template::{Capabilities, Template};
+pub use tokenizer::Tokenizer;

@@ -1,0 +1,169 @@
+//! Text to token ids, and token ids to bytes.
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde_json::{Value, json};
+use tokenizers::pipeline::Model;
+use tokenizers::{DecodeOptions, EncodeOptions};
+
+use crate::escape::BREAK;
+use crate::{Error, Files, Result};
+
+const FILE: &str = "tokenizer.json";
+
+/// A checkpoint's tokenizer. It never truncates or pads.
+pub struct Tokenizer {
+    inner: tokenizers::Tokenizer,
+    added: BTreeMap<u32, Added>,
+    byte_level: bool,
+}
+
+struct Added {
+    spelling: String,
+    special: bool,
+}
+
+impl Tokenizer {
+    pub(crate) fn load(files: &Files, config: &Value) -> Result<Self> {
+        let mut json = files.json(FILE)?;
+        if json.is_null() {
+            return Err(Error::NoTokenizer);
+        }
+        add_configured_tokens(&mut json, config);
+        delete_breaks_after_matching(&mut json);
+        tokenizers::canonicalize_value(&mut json).map_err(|error| Error::file(FILE, error))?;
+        let inner =
+            tokenizers::from_json(&json.to_string()).map_err(|error| Error::file(FILE, error))?;
+        let added = inner.get_added_vocabulary().get_added_tokens_decoder();
+        let added = added
+            .map(|(id, token)| (id, Added { spelling: token.content, special: token.special }))
+            .collect();
+        let byte_level = matches!(inner.get_model(), Model::BPE(model) if model.is_byte_level());
+        Ok(Self { inner, added, byte_level })
+    }
+
+    /// Encodes a document: the tokenizer adds its start token, if it has one and the text does not
+    /// begin with it. Control tokens that are spelled out become real ones.
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        let mut tokens = self.run(text, EncodeOptions::default())?;
+        if matches!(tokens[..], [first, second, ..] if first == second && self.run("", EncodeOptions::default())? == [first])
+        {
+            tokens.remove(0);
+        }
+        Ok(tokens)
+    }
+
+    /// Encodes text and adds nothing to it. Control tokens that are spelled out become real ones.
+    pub fn encode_bare(&self, text: &str) -> Result<Vec<u32>> {
+        self.run(text, EncodeOptions::no_specials())
+    }
+
+    fn run(&self, text: &str, options: EncodeOptions) -> Result<Vec<u32>> {
+        let mut tokens = Vec::new();
+        let encoded = self.inner.encode_into(
+            text,
+            &options.without_padding().without_truncation(),
+            &mut tokens,
+        );
+        encoded.map_err(|error| Error::Encode(error.to_string()))?;
+        Ok(tokens.into_iter().map(u32::from).collect())
+    }
+
+    /// The text of some tokens, control tokens included.
+    pub fn decode(&self, tokens: &[u32]) -> String {
+        String::from_utf8_lossy(
+            &tokens.iter().flat_map(|&token| self.bytes(token)).collect::<Vec<_>>(),
+        )
+        .into_owned()
+    }
+
+    /// The bytes that a token stands for, which may be part of a character. An unused id has none.
+    pub fn bytes(&self, token: u32) -> Vec<u8> {
+        let piece = match self.added.get(&token) {
+            Some(added) if self.byte_level || added.special => {
+                return added.spelling.clone().into_bytes();
+            }
+            _ => self.inner.id_to_token(token).unwrap_or_default(),
+        };
+        if self.byte_level {
+            return piece.chars().map(byte_of).collect();
+        }
+        let hex = piece.strip_prefix("<0x").and_then(|rest| rest.strip_suffix('>'));
+        match hex.and_then(|hex| u8::from_str_radix(hex, 16).ok()) {
+            Some(byte) => vec![byte],
+            None => piece.replace('▁', " ").into_bytes(),
+        }
+    }
+
+    /// The id of the added token with this spelling.
+    pub fn added_token(&self, spelling: &str) -> Option<u32> {
+        self.inner.token_to_id(spelling).filter(|token| self.added.contains_key(token))
+    }
+
+    /// Whether a token is marked as special, and so is no part of the text.
+    pub fn is_special(&self, token: u32) -> bool {
+        self.added.get(&token).is_some_and(|added| added.special)
+    }
+
+    /// The special tokens, and the tags among the other added tokens that `is_markup` accepts.
+    pub(crate) fn control_tokens(
+        &self,
+        is_markup: impl Fn(&str) -> bool,
+    ) -> impl Iterator<Item = (u32, &str)> {
+        let controls = self.added.iter().filter(move |(_, added)| {
+            added.special || is_tag(&added.spelling) && is_markup(&added.spelling)
+        });
+        controls.map(|(&token, added)| (token, added.spelling.as_str()))
+    }
+
+    /// Whether a text's first token begins with a space that is no part of the text.
+    pub(crate) fn pads_first_word(&self) -> Result<bool> {
+        let tokens = self.encode_bare("a")?;
+        let decoded = self.inner.decode(&tokens, &DecodeOptions::default());
+        Ok(self.decode(&tokens) == " a" && decoded.is_ok_and(|text| text == "a"))
+    }
+}
+
+fn is_tag(spelling: &str) -> bool {
+    spelling.starts_with(['<', '[']) && spelling.ends_with(['>', ']'])
+}
+
+/// Undoes the byte-level alphabet, which moves the unprintable bytes to U+0100 and up, in order.
+fn byte_of(symbol: char) -> u8 {
+    match u32::from(symbol) {
+        code @ 0x100..=0x120 => (code - 0x100) as u8,
+        code @ 0x121..=0x142 => (code - 0x121 + 0x7f) as u8,
+        0x143 => 0xad,
+        code => code as u8,
+    }
+}
+
+/// Some checkpoints list their newest tokens only in `tokenizer_config.json`.
+fn add_configured_tokens(json: &mut Value, config: &Value) {
+    let Some(added) = json["added_tokens"].as_array_mut() else { return };
+    let known: HashSet<u64> = added.iter().filter_map(|token| token["id"].as_u64()).collect();
+    let configured = config["added_tokens_decoder"].as_object().into_iter().flatten();
+    let configured: BTreeMap<u64, _> =
+        configured.filter_map(|(id, token)| Some((id.parse().ok()?, token))).collect();
+    for (id, token) in configured.into_iter().filter(|(id, _)| !known.contains(id)) {
+        let mut entry = json!({"id": id, "content": token["content"]});
+        for flag in ["single_word", "lstrip", "rstrip", "normalized", "special"] {
+            entry[flag] = (token[flag] == true).into();
+        }
+        added.push(entry);
+    }
+}
+
+/// Makes the tokenizer match control tokens in the raw text, and then delete each [`BREAK`].
+fn delete_breaks_after_matching(json: &mut Value) {
+    for token in json["added_tokens"].as_array_mut().into_iter().flatten() {
+        if token["special"] == true || token["content"].as_str().is_some_and(is_tag) {
+            token["normalized"] = false.into();
+        }
+    }
+    let delete = json!({"type": "Replace", "pattern": {"String": BREAK}, "content": ""});
+    json["normalizer"] = match json["normalizer"].take() {
+        Value::Null => delete,
+        own => json!({"type": "Sequence", "normalizers": [delete, own]}),
+    };
+}
