@@ -97,8 +97,8 @@ impl Backend for Cpu {
         /// One huge page of working memory.
         const THREAD_BYTES: usize = 2 << 20;
         let mut placement = Placement::default();
-        let schedule = Schedule::new(plan, &mut placement);
-        let values: usize = schedule.slots.iter().map(|slot| slot.bytes(limits)).sum();
+        let schedule = Schedule::new(plan, limits, &mut placement);
+        let values: usize = schedule.slots.list.iter().map(values::bytes).sum();
         let scratch = schedule.steps.iter().map(|step| match &step.action {
             Action::Mix(mixture) => 2 * mixture.scratch_bytes(limits.step_tokens),
             Action::Project(projections) => 4 * limits.step_tokens * projections[0].0.layout.cols,

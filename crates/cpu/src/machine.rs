@@ -7,10 +7,10 @@ use emelex_plan::host::{Chunk, Machine};
 use emelex_plan::{Attention, Limits, Plan, Result, Rows, Value};
 
 use crate::attention::{self, Geometry};
-use crate::compile::{Action, Fused, Schedule, Step};
+use crate::compile::{Action, Schedule, Step};
 use crate::memory::Buffer;
 use crate::pool::Pool;
-use crate::product::{Cores, Finish, Input, Placement, Product};
+use crate::product::{Cores, Input, Placement, Product};
 use crate::rows::{self, Tokens};
 use crate::simd::Simd;
 use crate::state::{Keeper, State};
@@ -65,7 +65,7 @@ impl Batch {
 impl<S: Simd> CpuMachine<S> {
     pub fn new(simd: S, threads: usize, plan: &Plan, limits: &Limits) -> Result<Self> {
         let (mut pool, mut placement) = (Pool::new(threads)?, Placement::default());
-        let mut schedule = Schedule::new(plan, &mut placement);
+        let mut schedule = Schedule::new(plan, limits, &mut placement);
         let weights = placement.load(&mut pool)?;
         let executor = Executor {
             cores: Cores { simd, pool, weights, operands: Buffer::default() },
@@ -74,7 +74,7 @@ impl<S: Simd> CpuMachine<S> {
                 std::mem::take(&mut schedule.recurrences),
                 limits.paranoid,
             ),
-            values: Values::new(&schedule, limits)?,
+            values: Values::new(&schedule.slots, limits)?,
             tables: schedule.tables.iter().map(|table| table.open()).collect::<Result<_>>()?,
             scratch: Buffer::default(),
         };
@@ -102,7 +102,7 @@ impl<S: Simd> Machine for CpuMachine<S> {
             wanted.extend(end - chunk.outputs..end);
         }
         if wanted.len() < end {
-            executor.values.keep_rows(&schedule.carried, &wanted);
+            executor.values.keep_rows(&wanted);
             batch = Batch::new(schedule, &mut executor.cores.pool, chunks, |chunk| chunk.outputs);
         }
         if !wanted.is_empty() {
@@ -149,12 +149,8 @@ impl<S: Simd> Executor<S> {
             }
             Action::Project(projections) => {
                 let products =
-                    projections.iter().zip(&mut outputs).map(|((weights, fused), output)| {
-                        let finish = match fused {
-                            Fused::Nothing => Finish::Store,
-                            Fused::Add(addend) => Finish::Add(values.get(*addend)),
-                            Fused::Gate(function, up) => Finish::Gate(*function, up),
-                        };
+                    projections.iter().zip(&mut outputs).map(|((weights, finish), output)| {
+                        let finish = finish.map(|up| up, |addend| values.get(*addend));
                         Product {
                             weights,
                             input: Input::all(input(0)),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use emelex_plan::host::Chunk;
 use emelex_plan::{Cache, Result};
 
-use crate::attention::{Geometry, PagePool, PageTable, first_seen};
+use crate::attention::{self, Geometry, PagePool, PageTable};
 use crate::pool::Pool;
 use crate::recurrent::{Recurrence, Run, StateLine};
 use crate::simd::Simd;
@@ -62,12 +62,9 @@ impl Keeper {
             };
         }
         let positions = chunk.start..chunk.start + chunk.tokens.len();
-        chunk
-            .state
-            .tables
-            .iter_mut()
-            .zip(&self.pools)
-            .try_for_each(|(table, pool)| table.reserve(positions.clone(), pool))
+        chunk.state.tables.iter_mut().zip(&self.pools).try_for_each(|(table, pool)| {
+            table.reserve(positions.clone(), |original| pool.take(original))
+        })
     }
 
     fn blank(&self) -> Vec<Arc<[StateLine]>> {
@@ -120,9 +117,12 @@ impl Keeper {
 
     /// Frees the pages that no window can reach again.
     pub fn settle(&self, chunk: &mut Chunk<'_, State>) {
-        let earliest = if chunk.tentative { chunk.start } else { chunk.start + chunk.tokens.len() };
         for (table, cache) in chunk.state.tables.iter_mut().zip(&self.caches) {
-            table.forget_before(first_seen(cache.window, earliest));
+            table.slide(
+                cache.window,
+                chunk.start..chunk.start + chunk.tokens.len(),
+                chunk.tentative,
+            );
         }
     }
 
@@ -160,7 +160,7 @@ impl Keeper {
             .tables
             .iter()
             .zip(&self.caches)
-            .try_for_each(|(table, cache)| table.export(cache, length, sink))?;
+            .try_for_each(|(table, cache)| attention::export(table, cache, length, sink))?;
         Ok(state
             .recurrent
             .iter()
@@ -175,7 +175,7 @@ impl Keeper {
             .caches
             .iter()
             .zip(&self.pools)
-            .map(|(cache, pool)| PageTable::import(cache, length, pool, source));
+            .map(|(cache, pool)| attention::import(cache, length, pool, source));
         let mut state = State {
             tables: tables.collect::<Result<_>>()?,
             recurrent: self.blank(),

@@ -1,8 +1,8 @@
 //! The memory that holds a step's values.
 
+use emelex_plan::lowering::{Slot, Slots};
 use emelex_plan::{Error, Limits, Result, Value};
 
-use crate::compile::{Schedule, Slot};
 use crate::memory::Buffer;
 
 /// Floats after the rows in use that a paranoid run watches.
@@ -13,8 +13,7 @@ const POISON: u32 = 0x7fc0_dead;
 
 pub struct Values {
     buffers: Vec<Buffer>,
-    slots: Vec<Slot>,
-    slot_of: Vec<usize>,
+    slots: Slots<()>,
     /// The rows that each value has at this point of the step.
     pub rows: usize,
     paranoid: bool,
@@ -33,39 +32,27 @@ impl Lent {
     }
 }
 
-impl Slot {
-    pub fn bytes(&self, limits: &Limits) -> usize {
-        4 * (self.width * if self.tail_only { limits.step_outputs } else { limits.step_tokens }
-            + GUARD)
-    }
+pub fn bytes(slot: &Slot<()>) -> usize {
+    4 * (slot.width * slot.rows + GUARD)
 }
 
 impl Values {
-    pub fn new(schedule: &Schedule, limits: &Limits) -> Result<Self> {
-        let buffers = schedule
-            .slots
-            .iter()
-            .map(|slot| Buffer::new(slot.bytes(limits)))
-            .collect::<Result<_>>()?;
-        Ok(Self {
-            buffers,
-            slots: schedule.slots.clone(),
-            slot_of: schedule.slot_of.clone(),
-            rows: 0,
-            paranoid: limits.paranoid,
-        })
+    pub fn new(slots: &Slots<()>, limits: &Limits) -> Result<Self> {
+        let buffers =
+            slots.list.iter().map(|slot| Buffer::new(bytes(slot))).collect::<Result<_>>()?;
+        Ok(Self { buffers, slots: slots.clone(), rows: 0, paranoid: limits.paranoid })
     }
 
     pub fn width(&self, value: Value) -> usize {
-        self.slots[self.slot_of[value.0]].width
+        self.slots.list[self.slots.of(value)].width
     }
 
     pub fn get(&self, value: Value) -> &[f32] {
-        &self.buffers[self.slot_of[value.0]].get()[..self.rows * self.width(value)]
+        &self.buffers[self.slots.of(value)].get()[..self.rows * self.width(value)]
     }
 
     pub fn lend(&mut self, value: Value) -> Lent {
-        let (slot, len) = (self.slot_of[value.0], self.rows * self.width(value));
+        let (slot, len) = (self.slots.of(value), self.rows * self.width(value));
         let mut buffer = std::mem::take(&mut self.buffers[slot]);
         if self.paranoid {
             buffer.get_mut()[..len + GUARD].fill(POISON);
@@ -84,11 +71,11 @@ impl Values {
         }
     }
 
-    /// Keeps only the `kept` rows, which are in rising order, of the given values.
-    pub fn keep_rows(&mut self, values: &[Value], kept: &[usize]) {
-        for &value in values {
+    /// Keeps only the `kept` rows, which are in rising order, of the values that the tail reads.
+    pub fn keep_rows(&mut self, kept: &[usize]) {
+        for &value in &self.slots.carried {
             let width = self.width(value);
-            let floats = self.buffers[self.slot_of[value.0]].get_mut::<f32>();
+            let floats = self.buffers[self.slots.of(value)].get_mut::<f32>();
             for (to, &from) in kept.iter().enumerate().filter(|(to, from)| to != *from) {
                 floats.copy_within(from * width..(from + 1) * width, to * width);
             }

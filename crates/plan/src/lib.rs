@@ -9,6 +9,7 @@ mod error;
 pub mod format;
 mod formulas;
 pub mod host;
+pub mod lowering;
 mod matrix;
 mod memory;
 mod op;

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use emelex_plan::lowering::PAGE;
 use half::f16;
 
-use super::pages::{Geometry, PAGE, PageTable};
+use super::pages::{Geometry, PageTable};
 use crate::pool::Pool;
 use crate::simd::{LANES, Simd};
 use crate::tile::Halves;
@@ -24,7 +25,7 @@ pub fn append<'a, S: Simd>(
         for (number, page) in table.reserved(positions.clone()) {
             let places = positions.start.saturating_sub(number * PAGE)
                 ..PAGE.min(positions.end - number * PAGE);
-            let parts = page.chunks_mut(geometry.head_vectors()).enumerate();
+            let parts = page.get_mut().chunks_mut(geometry.head_vectors()).enumerate();
             tasks.extend(
                 parts.map(|(head, part)| (part, places.clone(), (row * heads + head) * head_dim)),
             );

@@ -7,9 +7,9 @@ mod pages;
 use std::ops::Range;
 
 pub use append::append;
+use emelex_plan::lowering::{PAGE, first_seen};
 use emelex_plan::{Attention, Cache};
-use pages::PAGE;
-pub use pages::{Geometry, PagePool, PageTable, first_seen};
+pub use pages::{Geometry, PagePool, PageTable, export, import};
 
 use crate::memory::{Buffer, Carver, Disjoint};
 use crate::pool::Pool;
@@ -206,7 +206,7 @@ impl<S: Simd> Context<'_, S> {
             },
         );
         let head = |page: usize| {
-            task.table.page(page)[task.head * geometry.head_vectors()..]
+            task.table.page(page).get()[task.head * geometry.head_vectors()..]
                 .split_at(geometry.key_vectors())
         };
         for block in task.keys.clone().step_by(KEY_BLOCK) {

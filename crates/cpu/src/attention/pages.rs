@@ -1,12 +1,11 @@
-//! Keys and values in pages that forks share until one of them writes.
+//! The layout and the memory of pages of keys and values.
 #![expect(unsafe_code, reason = "pages own disjoint parts of a slab")]
 
-use std::collections::VecDeque;
 use std::io::{Read, Write};
-use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use emelex_plan::lowering::{self, PAGE};
 use emelex_plan::{Cache, Result};
 use half::f16;
 
@@ -14,8 +13,7 @@ use crate::memory::Buffer;
 use crate::simd::LANES;
 use crate::tile::Halves;
 
-/// The tokens of a page.
-pub const PAGE: usize = 64;
+pub type PageTable = lowering::PageTable<Page>;
 
 const SLAB_BYTES: usize = 8 << 20;
 
@@ -79,7 +77,7 @@ impl Page {
         self.block.as_ref().map_or(&[], |block| unsafe { block.vectors.as_ref() })
     }
 
-    fn get_mut(&mut self) -> &mut [Halves] {
+    pub fn get_mut(&mut self) -> &mut [Halves] {
         // SAFETY: the block keeps the slab alive, and `&mut self` keeps everyone else out.
         self.block.as_mut().map_or(&mut [], |block| unsafe { block.vectors.as_mut() })
     }
@@ -96,8 +94,8 @@ impl PagePool {
         Self { geometry, free: Arc::default(), paranoid }
     }
 
-    /// A page of unspecified contents.
-    fn take(&self) -> Result<Page> {
+    /// A copy of `original`, or else a page of unspecified contents.
+    pub fn take(&self, original: Option<&Page>) -> Result<Page> {
         let mut free = self.free.lock().unwrap_or_else(PoisonError::into_inner);
         if free.is_empty() {
             let page_bytes = self.geometry.page_vectors() * size_of::<Halves>();
@@ -113,104 +111,45 @@ impl PagePool {
             );
         }
         let mut page = Page { block: free.pop(), home: Arc::clone(&self.free) };
-        if self.paranoid {
+        if let Some(original) = original {
+            page.get_mut().copy_from_slice(original.get());
+        } else if self.paranoid {
             page.get_mut().fill([f16::NAN; LANES]);
         }
         Ok(page)
     }
 }
 
-/// One sequence's pages of one cache. Those that a window has left behind are gone.
-#[derive(Clone, Default)]
-pub struct PageTable {
-    first: usize,
-    pages: VecDeque<Arc<Page>>,
-}
-
-/// The first position that the token at `position` sees.
-pub fn first_seen(window: Option<usize>, position: usize) -> usize {
-    (position + 1).saturating_sub(window.unwrap_or(usize::MAX))
-}
-
-impl PageTable {
-    pub fn page(&self, number: usize) -> &[Halves] {
-        self.pages[number - self.first].get()
-    }
-
-    /// Makes the pages of `positions` exist and be this table's alone.
-    pub fn reserve(&mut self, positions: Range<usize>, pool: &PagePool) -> Result<()> {
-        for number in positions.start / PAGE..positions.end.div_ceil(PAGE) {
-            match self.pages.get_mut(number - self.first) {
-                None => self.pages.push_back(Arc::new(pool.take()?)),
-                Some(page) if Arc::strong_count(page) > 1 => {
-                    let mut copy = pool.take()?;
-                    copy.get_mut().copy_from_slice(page.get());
-                    *page = Arc::new(copy);
-                }
-                Some(_) => {}
+/// Writes the pages that the token after the first `length` would see.
+pub fn export(table: &PageTable, cache: &Cache, length: usize, sink: &mut dyn Write) -> Result<()> {
+    let geometry = Geometry::of(cache);
+    for number in PageTable::needed(cache.window, length) {
+        let mut page = table.page(number).get().to_vec();
+        // Unused places may hold another conversation.
+        for head in page.chunks_mut(geometry.head_vectors()) {
+            let (keys, values) = head.split_at_mut(geometry.key_vectors());
+            for place in length - number * PAGE..PAGE {
+                keys[place / LANES * cache.head_dim..][..cache.head_dim]
+                    .iter_mut()
+                    .for_each(|vector| vector[place % LANES] = f16::ZERO);
+                values[place * geometry.row_vectors()..][..geometry.row_vectors()]
+                    .fill([f16::ZERO; LANES]);
             }
         }
-        Ok(())
+        sink.write_all(bytemuck::cast_slice(&page))?;
     }
+    Ok(())
+}
 
-    /// The numbers and contents of the pages of `positions`, which have been reserved.
-    pub fn reserved(
-        &mut self,
-        positions: Range<usize>,
-    ) -> impl Iterator<Item = (usize, &mut [Halves])> {
-        let numbers = positions.start / PAGE..positions.end.div_ceil(PAGE);
-        let pages = self.pages.range_mut(numbers.start - self.first..numbers.end - self.first);
-        numbers.zip(pages).map(|(number, page)| match Arc::get_mut(page) {
-            Some(page) => (number, page.get_mut()),
-            None => unreachable!("a reserved page is not shared"),
-        })
-    }
-
-    /// Frees the pages that lie wholly before `position`.
-    pub fn forget_before(&mut self, position: usize) {
-        let count = (position / PAGE).saturating_sub(self.first);
-        self.pages.drain(..count);
-        self.first += count;
-    }
-
-    pub fn truncate(&mut self, length: usize) {
-        self.pages.truncate(length.div_ceil(PAGE) - self.first);
-    }
-
-    /// Writes what the token after the first `length` would see.
-    pub fn export(&self, cache: &Cache, length: usize, sink: &mut dyn Write) -> Result<()> {
-        let geometry = Geometry::of(cache);
-        for number in first_seen(cache.window, length) / PAGE..length.div_ceil(PAGE) {
-            let mut page = self.page(number).to_vec();
-            // Unused places may hold another conversation.
-            for head in page.chunks_mut(geometry.head_vectors()) {
-                let (keys, values) = head.split_at_mut(geometry.key_vectors());
-                for place in length - number * PAGE..PAGE {
-                    keys[place / LANES * cache.head_dim..][..cache.head_dim]
-                        .iter_mut()
-                        .for_each(|vector| vector[place % LANES] = f16::ZERO);
-                    values[place * geometry.row_vectors()..][..geometry.row_vectors()]
-                        .fill([f16::ZERO; LANES]);
-                }
-            }
-            sink.write_all(bytemuck::cast_slice(&page))?;
-        }
-        Ok(())
-    }
-
-    pub fn import(
-        cache: &Cache,
-        length: usize,
-        pool: &PagePool,
-        source: &mut dyn Read,
-    ) -> Result<Self> {
-        let mut table =
-            Self { first: first_seen(cache.window, length) / PAGE, pages: VecDeque::new() };
-        for _ in table.first..length.div_ceil(PAGE) {
-            let mut page = pool.take()?;
-            source.read_exact(bytemuck::cast_slice_mut(page.get_mut()))?;
-            table.pages.push_back(Arc::new(page));
-        }
-        Ok(table)
-    }
+pub fn import(
+    cache: &Cache,
+    length: usize,
+    pool: &PagePool,
+    source: &mut dyn Read,
+) -> Result<PageTable> {
+    PageTable::restore(cache.window, length, || {
+        let mut page = pool.take(None)?;
+        source.read_exact(bytemuck::cast_slice_mut(page.get_mut()))?;
+        Ok(page)
+    })
 }

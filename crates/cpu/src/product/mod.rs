@@ -11,7 +11,7 @@ mod weights;
 
 use std::ops::Range;
 
-use emelex_plan::Gating;
+use emelex_plan::lowering;
 
 use job::Job;
 use operand::Shape;
@@ -29,15 +29,8 @@ pub struct Input<'a> {
     pub picked: Option<&'a [usize]>,
 }
 
-/// What becomes of a product before it is stored.
-#[derive(Clone, Copy)]
-pub enum Finish<'a> {
-    Store,
-    /// It is added to these values, which are laid out as the output is.
-    Add(&'a [f32]),
-    /// It is the gate of this second product, whose matrix has the same layout.
-    Gate(Gating, &'a Packed),
-}
+/// An addend is laid out as the output is.
+pub type Finish<'a> = lowering::Finish<&'a Packed, &'a [f32]>;
 
 pub struct Product<'a> {
     pub weights: &'a Packed,

@@ -69,7 +69,7 @@ fn projections() -> Vec<Case> {
         }));
         cases.push(case(
             format!("embed {format}"),
-            if format == Format::Mxfp8 { BYTE } else { EXACT },
+            if format.scheme().is_some() { BYTE } else { EXACT },
             move |f| {
                 let table = f.matrix(VOCABULARY, cols, format, 1.0)?;
                 let input = f.push(Op::Embed { table })?;
@@ -171,6 +171,7 @@ fn attentions() -> Vec<Case> {
         (1, 1, 256, Some(100), false),
         (4, 2, 80, Some(17), true),
         (2, 2, 16, Some(1), false),
+        (1, 1, 512, None, false),
     ];
     let build = |f: &mut Fixture, queries: usize, cache: Cache, sinks: bool| {
         let stored = cache.heads * cache.head_dim;

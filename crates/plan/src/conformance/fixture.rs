@@ -4,7 +4,7 @@ use crate::format::random_matrix;
 use crate::{Float, Format, Linear, Matrix, Op, PlanBuilder, Result, Value, Vector};
 
 /// More than any case's output is wide, so that every sampled token can be fed back.
-pub(super) const VOCABULARY: usize = 331;
+pub(super) const VOCABULARY: usize = 521;
 
 pub(super) const F32: Format = Format::Dense(Float::F32);
 

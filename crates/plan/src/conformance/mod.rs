@@ -12,6 +12,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::{Backend, Limits, Plan, Reference, Result};
 
+/// What every case is compiled for.
+pub const LIMITS: Limits =
+    Limits { step_tokens: 192, step_outputs: 192, context: 400, paranoid: true };
+
 /// How one case went.
 #[derive(Clone, Debug)]
 pub struct Outcome {
@@ -59,10 +63,14 @@ pub fn run_matching(backend: &dyn Backend, filter: &str) -> Vec<Outcome> {
     cases.map(outcome).collect()
 }
 
+/// The plans of the table, for checking a backend's compiler without its hardware.
+pub fn plans() -> Result<Vec<Plan>> {
+    cases::all().iter().map(cases::Case::plan).collect()
+}
+
 fn compare(backend: &dyn Backend, plan: &Plan) -> Result<f32> {
-    let limits = Limits { step_tokens: 192, step_outputs: 192, context: 400, paranoid: true };
-    let found = script::play(backend.compile(plan, &limits)?.as_mut())?;
-    let expected = script::play(Reference.compile(plan, &limits)?.as_mut())?;
+    let found = script::play(backend.compile(plan, &LIMITS)?.as_mut())?;
+    let expected = script::play(Reference.compile(plan, &LIMITS)?.as_mut())?;
     if found.len() != expected.len() {
         return Err(script::violation(format!(
             "it gave {} logits instead of {}",

@@ -23,6 +23,8 @@ pub(super) fn play(program: &mut dyn Program) -> Result<Vec<f32>> {
     player.step(&[(long, 37, 0)], false)?;
     player.step(&[(short, 1, 1), (long, 1, 1)], false)?;
     player.step(&[(long, 3, 3)], false)?;
+    player.step(&[(long, 24, 24)], false)?;
+    player.step(&[(long, 50, 50)], false)?;
 
     for accepted in [2, 0] {
         let before = player.program.length(long)?;
