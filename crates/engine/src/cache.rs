@@ -4,14 +4,11 @@ use emelex_plan::{Footprint, Program, StateId};
 
 use crate::Settings;
 
-/// Each turn of a chat may leave an entry, so without a bound one chat would fill the budget.
-const MAX_ENTRIES: usize = 16;
-
 /// States and the exact tokens that each holds. Each counts in full, whatever it shares.
 pub(crate) struct Cache {
     /// The least recently used comes first.
     entries: Vec<Entry>,
-    enabled: bool,
+    capacity: usize,
     rewinds_freely: bool,
     footprint: Footprint,
 }
@@ -26,7 +23,7 @@ impl Cache {
     pub fn new(settings: &Settings) -> Self {
         Self {
             entries: Vec::new(),
-            enabled: settings.prompt_cache,
+            capacity: if settings.prompt_cache { settings.cache_entries } else { 0 },
             rewinds_freely: settings.rewinds_freely,
             footprint: settings.footprint.clone(),
         }
@@ -46,12 +43,16 @@ impl Cache {
             .enumerate()
             .max_by_key(|&(_, length)| length)
             .filter(|&(_, length)| length > 0)?;
+        let held = self.entries[index].tokens.len();
+        let spare = room.checked_sub(2 * self.entries[index].bytes);
+        // A side request must not use up a long conversation for the few tokens that they share.
+        if spare.is_none() && 2 * length < held {
+            return None;
+        }
         let entry = self.entries.remove(index);
-        let held = entry.tokens.len();
         // An entry that the prompt extends will be replaced by a longer one that can stand for it.
         let is_superseded = self.rewinds_freely && length == held;
-        let spare = room.checked_sub(2 * entry.bytes).filter(|_| !is_superseded);
-        let copy = spare.and_then(|spare| {
+        let copy = spare.filter(|_| !is_superseded).and_then(|spare| {
             self.shrink(program, spare);
             program.fork(entry.state).ok()
         });
@@ -66,7 +67,7 @@ impl Cache {
 
     /// Takes over a state that holds exactly `tokens`.
     pub fn keep(&mut self, program: &mut dyn Program, state: StateId, tokens: &[u32]) {
-        if !self.enabled || tokens.is_empty() || self.covers(tokens) {
+        if self.capacity == 0 || tokens.is_empty() || self.covers(tokens) {
             return program.release(state);
         }
         while let Some(index) = self
@@ -102,12 +103,12 @@ impl Cache {
 
     /// Whether states must be copied at the places that later prompts may branch from.
     pub fn needs_snapshots(&self) -> bool {
-        self.enabled && !self.rewinds_freely
+        self.capacity > 0 && !self.rewinds_freely
     }
 
     /// Evicts until at most `room` bytes are held.
     pub fn shrink(&mut self, program: &mut dyn Program, room: u64) {
-        while self.entries.len() > MAX_ENTRIES
+        while self.entries.len() > self.capacity
             || self.entries.iter().map(|entry| entry.bytes).sum::<u64>() > room
         {
             program.release(self.entries.remove(0).state);

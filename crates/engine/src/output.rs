@@ -100,12 +100,9 @@ impl Output {
 
     /// The tokens that must be written next, whatever the model would draw.
     pub fn forced(&self) -> Option<Vec<u32>> {
-        let is_over_budget =
-            self.is_reasoning() && self.reasoning_tokens >= self.bounds.thinking_budget?;
-        self.parser
-            .as_ref()
-            .filter(|_| is_over_budget)
-            .map(|parser| parser.end_of_reasoning().into())
+        let parser = self.parser.as_ref().filter(|parser| parser.can_end_reasoning())?;
+        (self.reasoning_tokens >= self.bounds.thinking_budget?)
+            .then(|| parser.end_of_reasoning().into())
     }
 
     /// Adds a token to the reply, and says why that ends it, if it does.

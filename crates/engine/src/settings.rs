@@ -11,6 +11,8 @@ pub struct Settings {
     pub state_budget: u64,
     /// Whether finished sequences are kept, so that a prompt that extends one skips its tokens.
     pub prompt_cache: bool,
+    /// The most sequences kept. Each turn of a chat may leave one, which would fill any budget.
+    pub cache_entries: usize,
     pub(crate) footprint: Footprint,
     pub(crate) vocabulary: usize,
     pub(crate) rewinds_freely: bool,
@@ -23,6 +25,7 @@ impl Settings {
             limits,
             state_budget,
             prompt_cache: true,
+            cache_entries: 16,
             footprint: plan.footprint(),
             vocabulary: plan.vocabulary(),
             rewinds_freely: plan.rewinds_freely(),

@@ -128,11 +128,14 @@ impl ReplyParser {
         self.stopped
     }
 
-    /// Whether the model is reasoning, and at a point where that can be ended.
+    /// Whether the model is reasoning.
     pub fn is_reasoning(&self) -> bool {
         matches!(self.section, Section::Reasoning)
-            && self.prose.is_past_label()
-            && !self.lexer.is_inside_character()
+    }
+
+    /// Whether the model is reasoning, and at a point where that can be ended cleanly.
+    pub fn can_end_reasoning(&self) -> bool {
+        self.is_reasoning() && self.prose.is_past_label() && !self.lexer.is_inside_character()
     }
 
     /// The tokens that take the model from its reasoning to its answer.
@@ -177,7 +180,7 @@ impl ReplyParser {
     }
 
     fn read_marker(&mut self, marker: &'static str) {
-        let is_reasoning = matches!(self.section, Section::Reasoning);
+        let is_reasoning = self.is_reasoning();
         if let Some(dialect) = self.dialect.reasoning {
             // Once the answer has begun, a model that writes `<think>` is quoting it.
             let may_think = !self.has_answer || dialect == Reasoning::Gemma;

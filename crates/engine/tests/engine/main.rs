@@ -1,0 +1,10 @@
+//! The engine through its public interface, on scripted programs and on the reference backend.
+
+#![expect(clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
+
+mod agreement;
+mod faults;
+mod replies;
+mod rig;
+#[path = "../../../prompt/tests/prompt/vocabulary.rs"]
+mod vocabulary;
