@@ -140,6 +140,8 @@ impl Sizing {
         let mut settings =
             Settings::new(plan, self.limits(emelex, fit.context_tokens)?, fit.state_budget());
         settings.prompt_cache = self.prompt_cache;
+        // A state that cannot rewind is kept both as it was and as it has become.
+        settings.cache_entries = settings.cache_entries.max(2 * self.sequences);
         Ok(settings)
     }
 

@@ -93,3 +93,70 @@ impl Fit {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use emelex_architectures::Model;
+    use emelex_plan::Program;
+
+    use super::*;
+
+    const RESIDENT: u64 = 1 << 30;
+    /// 16-bit keys and values, for 28 layers of 8 heads of 128.
+    const TOKEN: u64 = 2 * 2 * 28 * 8 * 128;
+    const LIMITS: Limits =
+        Limits { step_tokens: 512, step_outputs: 1, context: 40_960, paranoid: false };
+
+    struct Memory(u64);
+
+    impl Backend for Memory {
+        fn describe(&self) -> String {
+            "the card".into()
+        }
+
+        fn available_memory(&self) -> emelex_plan::Result<u64> {
+            Ok(self.0)
+        }
+
+        fn resident_bytes(&self, _: &Plan, _: &Limits) -> u64 {
+            RESIDENT
+        }
+
+        fn compile(&self, _: &Plan, _: &Limits) -> emelex_plan::Result<Box<dyn Program>> {
+            unreachable!("fitting must not read a weight")
+        }
+    }
+
+    #[test]
+    fn the_context_is_the_longest_that_fits() {
+        let plan = Model::shape("qwen3-0.6b", 4).unwrap().plan;
+        for (room, context) in
+            [(512, 512), (513, 513), (12_345, 12_345), (40_959, 40_959), (1 << 20, 40_960)]
+        {
+            let memory = Memory(RESIDENT + (room + 1) * TOKEN - 1);
+            assert_eq!(Fit::longest(&plan, &memory, &LIMITS).unwrap().context_tokens, context);
+        }
+    }
+
+    #[test]
+    fn a_refusal_gives_the_sizes_and_the_way_out_that_would_help() {
+        let plan = Model::shape("qwen3-0.6b", 4).unwrap().plan;
+        let no_weights =
+            Fit::longest(&plan, &Memory(RESIDENT / 2), &LIMITS).unwrap_err().to_string();
+        assert!(
+            no_weights.contains("1.1 GB for weights")
+                && no_weights.contains("the card has 536.9 MB free"),
+            "{no_weights}"
+        );
+        assert!(no_weights.contains("fewer bits"));
+
+        let one_sequence = Memory(RESIDENT + 40_960 * TOKEN);
+        assert!(Fit::exact(&plan, &one_sequence, &LIMITS, 1).is_ok());
+        assert!(
+            Fit::exact(&plan, &one_sequence, &LIMITS, 2)
+                .unwrap_err()
+                .to_string()
+                .contains("shorter context")
+        );
+    }
+}

@@ -97,12 +97,8 @@ impl HubSettings {
             }
             None => None,
         };
-        let host = endpoint.host_str().unwrap_or_default();
-        if authorization.is_some()
-            && endpoint.scheme() == "http"
-            && !matches!(host, "localhost" | "127.0.0.1" | "[::1]")
-        {
-            return Err(HubError::UnencryptedToken(host.into()));
+        if authorization.is_some() && endpoint.scheme() == "http" && !is_this_machine(&endpoint) {
+            return Err(HubError::UnencryptedToken(endpoint.host_str().unwrap_or_default().into()));
         }
         Ok((endpoint, authorization))
     }
@@ -125,7 +121,13 @@ impl Http {
             reason = "ring lacks post-quantum key exchange, but builds anywhere with a C compiler alone"
         )]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let client = Client::builder()
+        // A proxy cannot reach this machine, and would see the token in the clear.
+        let builder = if is_this_machine(&endpoint) {
+            Client::builder().no_proxy()
+        } else {
+            Client::builder()
+        };
+        let client = builder
             .user_agent(concat!("emelex/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
@@ -216,6 +218,10 @@ impl Http {
             (_, status, _) => HubError::Status(status),
         }
     }
+}
+
+fn is_this_machine(url: &Url) -> bool {
+    matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"))
 }
 
 pub(super) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {

@@ -1,0 +1,14 @@
+//! The binary and the library as their users meet them, on tiny checkpoints and a loopback Hub.
+
+#![expect(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
+
+mod bench;
+mod chat;
+mod config;
+mod generate;
+mod gguf;
+mod hub;
+mod library;
+mod store;
+mod support;
+mod system;
