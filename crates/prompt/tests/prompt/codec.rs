@@ -162,3 +162,13 @@ fn a_folder_saved_on_windows_reads_like_a_clean_one() {
         codec().render(&ask("hi"))
     );
 }
+
+#[test]
+fn merges_are_read_as_strings_and_as_pairs() {
+    for merges in [json!(["▁ a"]), json!([["▁", "a"]])] {
+        let mut tokenizer = sentencepiece();
+        tokenizer["model"]["merges"] = merges;
+        let codec = load(&[("tokenizer.json", tokenizer)]).unwrap();
+        assert_eq!(codec.tokenizer().encode_bare("aa a").unwrap(), [5, 4, 5]);
+    }
+}
