@@ -98,7 +98,11 @@ fn convert(json: &Json, escaper: Option<&Escaper>, values: &mut u64) -> Value {
         escaper.map_or_else(|| text.into(), |escaper| Value::from(escaper.escape(text)))
     };
     match json {
-        Json::String(string) => text(string),
+        Json::String(string) => {
+            // Copying text costs fuel too, so a long one counts as many values.
+            *values += string.len() as u64 / 512;
+            text(string)
+        }
         Json::Array(items) => {
             items.iter().map(|item| convert(item, escaper, values)).collect::<Vec<_>>().into()
         }
@@ -150,4 +154,19 @@ fn failure(error: minijinja::Error) -> Error {
         Some(line) => format!("{cause} (line {line})"),
         None => cause,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Map, json};
+
+    use super::*;
+
+    #[test]
+    fn a_long_message_is_not_taken_for_a_runaway_template() {
+        let source = "{{ '<' + messages[0].content + '>' + '\n' + '.' }}";
+        let context = json!({"messages": [{"content": "x".repeat(16 << 20)}]});
+        let jinja = Jinja::new(source, None, Map::new()).unwrap();
+        assert_eq!(jinja.render(context, Ending::LastMessage, None).unwrap().len(), (16 << 20) + 4);
+    }
 }
