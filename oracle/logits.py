@@ -1,5 +1,6 @@
 """Writes an oracle's float32 logits: logits.py transformers|mlx MODEL OUT TOKEN..."""
 
+import ctypes
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -46,9 +47,19 @@ def from_mlx(folder: Path, tokens: Sequence[int]) -> NDArray[np.float32]:
     return np.asarray(model(mx.array([list(tokens)]))[0].astype(mx.float32))
 
 
+def lend_blas_to_mlx() -> None:
+    """MLX for Linux comes with an untuned BLAS. PyTorch's, if loaded first, takes its place."""
+    import torch
+
+    for library in Path(torch.__file__).parent.glob("lib/libtorch_cpu.so"):
+        ctypes.CDLL(str(library), mode=ctypes.RTLD_GLOBAL)
+
+
 def main() -> None:
     """Runs the oracle that the arguments name."""
     name, folder, out, *tokens = sys.argv[1:]
+    if len(tokens) > MOST_QUANTIZED_TOKENS:
+        lend_blas_to_mlx()
     oracle = {"transformers": from_transformers, "mlx": from_mlx}[name]
     oracle(Path(folder), [int(token) for token in tokens]).tofile(out)
 

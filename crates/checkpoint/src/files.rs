@@ -60,9 +60,15 @@ pub fn runtime_files(listing: &[String], index: Option<&[u8]>) -> Result<Vec<Str
                 || split_parts(name).first().is_some_and(|first| first.contains("-of-"))
         })
         .collect();
-    files.extend(complete_set(&shards)?.ok_or_else(|| match absent {
-        Some(name) => missing_part(name),
-        None => Error::Incomplete("there are no weights in model*.safetensors files; use a safetensors, MLX or GGUF version of the model".into()),
+    files.extend(complete_set(&shards)?.ok_or_else(|| {
+        match absent {
+            Some(name) => missing_part(name),
+            None => Error::Incomplete(
+                "there are no weights in model*.safetensors files; \
+             use a safetensors, MLX or GGUF version of the model"
+                    .into(),
+            ),
+        }
     })?);
     Ok(files)
 }

@@ -19,7 +19,7 @@ fn defaults() -> serde_json::Value {
         "vocab_size": 262_208, "max_position_embeddings": 131_072, "tie_word_embeddings": true,
         "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "query_pre_attn_scalar": 256,
         "sliding_window": 4096, "sliding_window_pattern": 6, "rope_theta": 1e6, "rope_local_base_freq": 1e4,
-        "hidden_activation": "gelu_pytorch_tanh",
+        "hidden_act": "gelu_pytorch_tanh",
     })
 }
 

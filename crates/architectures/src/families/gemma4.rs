@@ -21,7 +21,7 @@ pub(super) const FAMILY: Family = Family {
 fn defaults() -> serde_json::Value {
     json!({
         "vocab_size": 262_144, "vocab_size_per_layer_input": 262_144, "max_position_embeddings": 131_072,
-        "tie_word_embeddings": true, "head_dim": 256, "global_head_dim": 512, "hidden_activation": "gelu_pytorch_tanh",
+        "tie_word_embeddings": true, "head_dim": 256, "global_head_dim": 512, "hidden_act": "gelu_pytorch_tanh",
         "rope_parameters": {
             "sliding_attention": {"rope_theta": 1e4},
             "full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6},

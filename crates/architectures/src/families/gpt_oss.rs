@@ -4,8 +4,8 @@ use emelex_plan::{Gating, Value};
 use serde_json::json;
 
 use super::{Family, llama};
-use crate::Result;
 use crate::layers::{Mixture, Mlp, Net, SelfAttention};
+use crate::{Error, Result};
 
 pub(super) const FAMILY: Family = Family { model_types: &["gpt_oss"], defaults, build };
 
@@ -18,6 +18,9 @@ fn defaults() -> serde_json::Value {
 
 fn build(net: &mut Net<'_>) -> Result<Value> {
     let config = net.config;
+    if !config.has("rope_scaling") && !config.has("rope_parameters") {
+        return Err(Error::config("rope_scaling", "is missing"));
+    }
     net.decoder(|net, x| {
         net.layers(x, config.windows(|layer| layer.is_multiple_of(2))?, |net, x, window| {
             let attention =

@@ -15,7 +15,7 @@ pub(super) const FAMILY: Family = Family {
 
 pub(super) const THIRD: Family = Family {
     model_types: &["mistral3", "ministral3"],
-    defaults: || json!({"head_dim": 128, "num_key_value_heads": 8, "rms_norm_eps": 1e-5}),
+    defaults: || json!({"head_dim": 128, "num_key_value_heads": 8, "rms_norm_eps": 1e-5, "rope_theta": null}),
     build,
 };
 

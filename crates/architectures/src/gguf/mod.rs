@@ -63,11 +63,12 @@ const ROPE_SETTINGS: [(&str, &str); 9] = [
 ];
 
 /// Keys that would change the result, and that no supported model has.
-const UNSUPPORTED: [&str; 4] = [
+const UNSUPPORTED: [&str; 5] = [
     "attention.scale",
     "attention.rope_pattern",
     "attn_logit_softcapping",
     "rope.scaling.attn_factor",
+    "rope.scale_linear",
 ];
 
 pub(super) const ROPE_DIVISORS: &str = "rope_freqs.weight";
@@ -81,10 +82,14 @@ struct File<'a> {
 /// The config that a GGUF file stands for, and the names of its tensors.
 pub(crate) fn translate(metadata: &Metadata, tensors: &Tensors) -> Result<(Value, Names)> {
     let named = metadata.get("general.architecture");
-    let &(architecture, model_type) = ARCHITECTURES.iter().find(|(name, _)| named == *name).ok_or_else(|| {
-        let known = ARCHITECTURES.map(|(name, _)| name).join(", ");
-        Error::Unsupported(format!("the GGUF architecture {named} is not supported; use a safetensors or MLX version, or one of these: {known}"))
-    })?;
+    let &(architecture, model_type) =
+        ARCHITECTURES.iter().find(|(name, _)| named == *name).ok_or_else(|| {
+            let known = ARCHITECTURES.map(|(name, _)| name).join(", ");
+            Error::Unsupported(format!(
+                "the GGUF architecture {named} is not supported; \
+             use a safetensors or MLX version, or one of these: {known}"
+            ))
+        })?;
     let file = File { architecture, metadata, tensors };
     file.refuse_unsupported()?;
 
@@ -93,11 +98,12 @@ pub(crate) fn translate(metadata: &Metadata, tensors: &Tensors) -> Result<(Value
     let mut config = file.renamed(&SETTINGS);
     config["model_type"] = json!(model_type);
     config["num_hidden_layers"] = json!(layers);
-    config["vocab_size"] = json!(
-        tensors
-            .shape("token_embd.weight")
-            .ok_or_else(|| Error::config("token_embd.weight", "is missing"))?[0]
-    );
+    let embedding = tensors.shape("token_embd.weight").ok_or_else(|| {
+        Error::Unsupported(
+            "the GGUF file has no token embedding; name the model's main file".into(),
+        )
+    })?;
+    config["vocab_size"] = json!(embedding[0]);
     config["tie_word_embeddings"] = json!(!file.has("output.weight"));
     config["attention_bias"] = json!(file.has("blk.0.attn_output.bias"));
     config["mlp_bias"] = json!(file.has("blk.0.ffn_up.bias"));
@@ -173,7 +179,9 @@ impl File<'_> {
         {
             rope["partial_rotary_factor"] = json!(rotated / all);
         }
-        if rope["rope_type"].is_null() || rope["rope_type"] == "none" {
+        if rope["rope_type"].is_null() && !rope["factor"].is_null() {
+            rope["rope_type"] = json!("linear");
+        } else if rope["rope_type"].is_null() || rope["rope_type"] == "none" {
             rope["rope_type"] = json!("default");
         }
         rope["mscale"] = json!(1.0);

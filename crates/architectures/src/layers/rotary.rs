@@ -16,10 +16,12 @@ impl Net<'_> {
     /// The rotary settings of a type of layer, from either layout that `transformers` has used.
     pub fn rope_settings(&self, layer_type: &str) -> Result<Config> {
         let config = self.config;
+        let original =
+            if config.has(ORIGINAL_LENGTH) { ORIGINAL_LENGTH } else { "max_position_embeddings" };
         let mut settings = Config::default().with(&json!({
             "rope_theta": config.get("rope_theta"),
             "partial_rotary_factor": config.get("partial_rotary_factor"),
-            ORIGINAL_LENGTH: config.get(if config.has(ORIGINAL_LENGTH) { ORIGINAL_LENGTH } else { "max_position_embeddings" }),
+            ORIGINAL_LENGTH: config.get(original),
         }));
         // Gemma 3's older layout gives sliding layers their own base, and no scaling.
         let is_local = layer_type == "sliding_attention" && config.has("rope_local_base_freq");
@@ -33,12 +35,12 @@ impl Net<'_> {
                 .ok_or_else(|| Error::config(key, "must be an object"))?;
             if entries.values().any(Value::is_object) {
                 let own = entries.get(layer_type).filter(|own| own.is_object());
-                settings =
-                    settings.with(own.ok_or_else(|| {
-                        Error::config(key, format!("has nothing for {layer_type}"))
-                    })?);
+                settings = overlay(
+                    settings,
+                    own.ok_or_else(|| Error::config(key, format!("has nothing for {layer_type}")))?,
+                );
             } else if !is_local {
-                settings = settings.with(config.get(key));
+                settings = overlay(settings, config.get(key));
             }
         }
         Ok(settings)
@@ -62,6 +64,14 @@ impl Net<'_> {
     }
 }
 
+/// `type` is an older name of `rope_type`, and must replace one from a lower layer of settings.
+fn overlay(settings: Config, top: &Value) -> Config {
+    match top.get("type") {
+        Some(kind) => settings.with(&json!({"rope_type": kind})).with(top),
+        None => settings.with(top),
+    }
+}
+
 /// Also corrects `context`, which starts as `declared`, to the length that the rotation is good for.
 fn rotation(
     settings: &Config,
@@ -69,9 +79,7 @@ fn rotation(
     declared: usize,
     context: &mut usize,
 ) -> Result<Rope> {
-    let kind = settings
-        .optional(if settings.has("rope_type") { "rope_type" } else { "type" }, Config::text)?
-        .unwrap_or("default");
+    let kind = settings.optional("rope_type", Config::text)?.unwrap_or("default");
     let theta = settings.positive("rope_theta")?;
     let share = settings.optional("partial_rotary_factor", Config::positive)?.unwrap_or(1.0);
     let rotated = (head_dim as f32 * share) as usize;

@@ -1,6 +1,6 @@
 //! Weights made from a seed, for planning before a download and for benchmarks.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
 use emelex_checkpoint::Quantization;
@@ -13,14 +13,16 @@ use super::{Conventions, Stack, Weights};
 use crate::config::MAX_SIZE;
 use crate::{Error, Result};
 
-/// The most small values that a config may call for, far above any real model.
-const MAX_VALUES: usize = 1 << 27;
+/// Bounds the time and memory that planning an absurd config can take. A small value or a row of
+/// a matrix costs one, and an expert's matrix [`EXPERT_COST`].
+const BUDGET: usize = 1 << 26;
+const EXPERT_COST: usize = 128;
 
 pub(crate) struct Seeded {
     formats: Quantization,
     overrides: HashMap<String, Format>,
     rng: RefCell<Rng>,
-    values_made: RefCell<usize>,
+    spent: Cell<usize>,
 }
 
 impl Seeded {
@@ -30,12 +32,7 @@ impl Seeded {
             .iter()
             .map(|(module, format)| (without_prefix(module).into(), *format))
             .collect();
-        Self {
-            formats,
-            overrides,
-            rng: RefCell::new(Rng::with_seed(0)),
-            values_made: RefCell::new(0),
-        }
+        Self { formats, overrides, rng: RefCell::new(Rng::with_seed(0)), spent: Cell::new(0) }
     }
 
     fn format(&self, module: &str, usual: Format, cols: usize) -> Format {
@@ -46,6 +43,11 @@ impl Seeded {
         } else {
             Format::Dense(self.formats.dense)
         }
+    }
+
+    fn spend(&self, name: &str, cost: usize) -> Result<()> {
+        self.spent.set(self.spent.get().saturating_add(cost));
+        if self.spent.get() > BUDGET { Err(oversized(name)) } else { Ok(()) }
     }
 
     fn make(&self, module: &str, rows: usize, cols: usize, format: Format) -> Result<Matrix> {
@@ -72,16 +74,13 @@ impl Weights for Seeded {
     }
 
     fn matrix(&self, module: &str, rows: usize, cols: usize) -> Result<Matrix> {
+        self.spend(module, rows)?;
         self.make(module, rows, cols, self.format(module, self.formats.matrices, cols))
     }
 
     fn values(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
         let len = shape.iter().fold(1, |len: usize, size| len.saturating_mul(*size));
-        let mut made = self.values_made.borrow_mut();
-        *made = made.saturating_add(len);
-        if *made > MAX_VALUES {
-            return Err(oversized(name));
-        }
+        self.spend(name, len)?;
         let (centre, spread) =
             if name.contains("norm") || name.contains("scal") { (1.0, 0.2) } else { (0.0, 0.5) };
         let mut rng = self.rng.borrow_mut();
@@ -91,6 +90,7 @@ impl Weights for Seeded {
     fn experts(&self, stack: Stack<'_>) -> Result<Vec<Linear>> {
         let module = format!("{}.{}", stack.experts, stack.projection);
         let format = self.format(&module, self.formats.experts, stack.cols);
+        self.spend(&module, stack.count * EXPERT_COST)?;
         let expert = |_| {
             let bias = stack.biased.then(|| self.values("bias", &[stack.rows])).transpose()?;
             Ok(Linear {
@@ -106,6 +106,6 @@ impl Weights for Seeded {
 
 fn oversized(name: &str) -> Error {
     Error::Unsupported(format!(
-        "the config makes `{name}` larger than that of any real model; check its sizes"
+        "by `{name}`, the config describes more than any real model has; check its sizes"
     ))
 }

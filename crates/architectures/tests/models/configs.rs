@@ -56,6 +56,7 @@ fn unsupported_settings_are_refused_by_name() {
         ("llama", json!({"hidden_act": "xielu"}), "`hidden_act` = \"xielu\""),
         ("llama", json!({"hidden_size": null}), "`hidden_size` is missing"),
         ("llama", json!({"num_hidden_layers": 1e9}), "`num_hidden_layers` must be"),
+        ("qwen3_moe", json!({"num_hidden_layers": 2048, "num_experts": 2048}), "any real model"),
         ("llama", json!({"num_key_value_heads": 3}), "does not divide"),
         ("llama", json!({"quantization_config": {"quant_method": "awq"}}), "\"awq\""),
         ("llama", json!({"quantization": {"bits": 7, "group_size": 64}}), "7-bit"),
@@ -112,6 +113,10 @@ fn no_value_of_any_setting_panics() {
 #[test]
 fn both_layouts_of_settings_give_the_same_model() {
     let newer = [
+        (
+            "llama-biased",
+            json!({"rope_theta": null, "rope_parameters": {"rope_type": "default", "rope_theta": 500}}),
+        ),
         (
             "qwen2",
             json!({"rope_theta": null, "rope_scaling": null, "rope_parameters": {

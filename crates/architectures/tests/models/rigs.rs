@@ -9,12 +9,12 @@ use emelex_prompt::{Codec, Files};
 use tempfile::TempDir;
 
 use crate::compare::{
-    EVERY_FEEDING, Feeding, WHOLE, assert_none, compile, disagreements, log_softmax, logits,
-    tuned_backends,
+    Feeding, WHOLE, assert_none, compile, disagreements, log_softmax, logits, tuned_backends,
 };
 use crate::fixture::{self, Draft, cases_with, load, read_floats};
 
 const SMOL: &str = "SmolLM2-135M-Instruct";
+const CONVERTED_SMOL: &str = "SmolLM2-135M-mlx";
 
 fn setting(name: &str) -> PathBuf {
     std::env::var_os(name)
@@ -90,21 +90,28 @@ fn hold(model: &Path, name: &str, tokens: &[u32], feedings: &[Feeding]) -> Vec<S
     )
 }
 
-fn hold_short_and_long(model: &Path, name: &str) {
-    let short = hold(model, name, &smol_prompt(24), &[WHOLE, Feeding::Steps(1)]);
-    assert_none(short.into_iter().chain(hold(model, name, &smol_prompt(2000), &[WHOLE])));
+#[test]
+#[ignore = "needs .ci/oracle"]
+fn oracle_smollm_short_prompt_agrees() {
+    assert_none(hold(&rig(SMOL), "transformers", &smol_prompt(24), &[WHOLE, Feeding::Steps(1)]));
 }
 
 #[test]
 #[ignore = "needs .ci/oracle"]
-fn oracle_smollm_agrees_with_transformers() {
-    hold_short_and_long(&rig(SMOL), "transformers");
+fn oracle_smollm_long_prompt_agrees() {
+    assert_none(hold(&rig(SMOL), "transformers", &smol_prompt(2000), &[WHOLE]));
 }
 
 #[test]
 #[ignore = "needs .ci/oracle"]
-fn oracle_converted_smollm_agrees_with_mlx_lm() {
-    hold_short_and_long(&rig("SmolLM2-135M-mlx"), "mlx");
+fn oracle_converted_smollm_short_prompt_agrees() {
+    assert_none(hold(&rig(CONVERTED_SMOL), "mlx", &smol_prompt(24), &[WHOLE, Feeding::Steps(1)]));
+}
+
+#[test]
+#[ignore = "needs .ci/oracle"]
+fn oracle_converted_smollm_long_prompt_agrees() {
+    assert_none(hold(&rig(CONVERTED_SMOL), "mlx", &smol_prompt(2000), &[WHOLE]));
 }
 
 #[test]
@@ -138,7 +145,7 @@ fn oracle_mlx_lm_runs_what_quantize_writes() {
             Draft::published(&case).write().path(),
             (bits, 32),
             &fixture::tokens(),
-            &EVERY_FEEDING[..1],
+            &[WHOLE],
         );
         failures.extend(found.into_iter().map(|failure| format!("{case}: {failure}")));
     }
@@ -156,7 +163,12 @@ fn gguf_vocabularies_split_text_as_llama_cpp_does() {
         let cases: Vec<_> =
             texts.split_terminator("\n__ggml_vocab_test__\n").zip(ids.lines()).collect();
         assert!(cases.len() > 40, "{name}");
-        for (text, ids) in cases {
+        // Qwen's own tokenizer composes accents first, as we do and llama.cpp does not.
+        let is_decomposed =
+            |text: &str| text.contains(|mark| ('\u{300}'..'\u{370}').contains(&mark));
+        for (text, ids) in
+            cases.into_iter().filter(|(text, _)| name != "qwen35" || !is_decomposed(text))
+        {
             let expected: Vec<u32> = ids.split_whitespace().map(|id| id.parse().unwrap()).collect();
             assert_eq!(codec.tokenizer().encode_bare(text).unwrap(), expected, "{name}: {text:?}");
         }

@@ -183,11 +183,13 @@ pub(crate) fn tokenizer(metadata: &Metadata) -> Result<Vec<u8>> {
     serde_json::to_vec(&file).map_err(|cause| Error::Unsupported(cause.to_string()))
 }
 
-/// GGUF names a model's splitting pattern instead of storing it.
+/// GGUF names a model's splitting pattern instead of storing it. Each must come out spelled as its
+/// maker spells it, since that is how the tokenizer recognises the ones that it has fast code for.
 fn byte_level(name: &Value) -> Result<Pipeline> {
-    let words = |letters: &str, digits: &str| {
+    let words = |marks: &str, digits: &str| {
+        let letter = if marks.is_empty() { r"\p{L}".into() } else { format!(r"[\p{{L}}{marks}]") };
         format!(
-            r"{CONTRACTIONS}|[^\r\n\p{{L}}\p{{N}}]?[{letters}]+|{digits}| ?[^\s{letters}\p{{N}}]+[\r\n]*|{BLANKS}"
+            r"{CONTRACTIONS}|[^\r\n\p{{L}}\p{{N}}]?{letter}+|{digits}| ?[^\s\p{{L}}{marks}\p{{N}}]+[\r\n]*|{BLANKS}"
         )
     };
     let cased_words = |ending: &str, digits: &str| {
@@ -200,8 +202,14 @@ fn byte_level(name: &Value) -> Result<Pipeline> {
             r"{lead}{upper}*{lower}+{ending}|{lead}{upper}+{lower}*{ending}|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{BLANKS}"
         )
     };
-    let split = |pattern: String| json!({"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": false});
-    let bytes = |use_regex: bool| json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": use_regex});
+    let split = |pattern: String| {
+        json!({"type": "Split", "pattern": {"Regex": pattern},
+               "behavior": "Isolated", "invert": false})
+    };
+    let bytes = |use_regex: bool| {
+        json!({"type": "ByteLevel", "use_regex": use_regex,
+               "add_prefix_space": false, "trim_offsets": false})
+    };
     let family = name.as_str().unwrap_or_default();
     let is_llama3 = matches!(family, "llama3" | "llama-v3" | "llama-bpe" | "falcon3");
     let is_tekken = matches!(family, "tekken" | "pixtral");
@@ -211,12 +219,12 @@ fn byte_level(name: &Value) -> Result<Pipeline> {
         "smollm" | "starcoder" => {
             vec![json!({"type": "Digits", "individual_digits": true}), bytes(true)]
         }
-        "qwen35" => vec![split(words(r"\p{L}\p{M}", r"\p{N}")), bytes(false)],
+        "qwen35" => vec![split(words(r"\p{M}", r"\p{N}")), bytes(false)],
         "gpt-4o" => {
             vec![split(cased_words(&format!("{CONTRACTIONS}?"), r"\p{N}{1,3}")), bytes(false)]
         }
-        _ if is_llama3 => vec![split(words(r"\p{L}", r"\p{N}{1,3}")), bytes(false)],
-        _ if is_qwen2 => vec![split(words(r"\p{L}", r"\p{N}")), bytes(false)],
+        _ if is_llama3 => vec![split(words("", r"\p{N}{1,3}")), bytes(false)],
+        _ if is_qwen2 => vec![split(words("", r"\p{N}")), bytes(false)],
         _ if is_tekken => vec![split(cased_words("", r"\p{N}")), bytes(false)],
         _ => return Err(unsupported("pre-tokenizer", name)),
     };

@@ -145,3 +145,33 @@ fn an_unknown_splitting_pattern_is_never_guessed() {
     metadata["tokenizer.ggml.pre"] = json!("novel");
     assert!(served(&metadata, "tokenizer.json").unwrap_err().contains("pre-tokenizer \"novel\""));
 }
+
+#[test]
+fn splitting_patterns_are_spelled_as_their_makers_spell_them() {
+    let published = [
+        (
+            "llama-bpe",
+            r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+        ),
+        (
+            "qwen35",
+            r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+        ),
+        (
+            "tekken",
+            r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+        ),
+        (
+            "gpt-4o",
+            r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+        ),
+    ];
+    let mut metadata = sentencepiece();
+    metadata["tokenizer.ggml.model"] = json!("gpt2");
+    metadata["tokenizer.ggml.merges"] = json!(["a a"]);
+    for (name, pattern) in published {
+        metadata["tokenizer.ggml.pre"] = json!(name);
+        let tokenizer = served(&metadata, "tokenizer.json").unwrap();
+        assert_eq!(tokenizer["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"], pattern);
+    }
+}

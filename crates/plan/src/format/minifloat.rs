@@ -9,6 +9,7 @@ pub(super) fn half_e8m0(byte: u8) -> f32 {
 }
 
 /// An E4M3 number. The two NaN patterns, which no quantizer writes, read as ±480.
+#[inline]
 pub(super) fn e4m3(byte: u8) -> f32 {
     let bits = u32::from(byte & 0x7f);
     let magnitude =

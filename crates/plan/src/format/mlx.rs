@@ -43,7 +43,9 @@ pub(super) fn round_mxfp8(row: RowBytes<'_>, out: &mut Codes) {
         // Rounding the step to bf16 moves the largest code by under a half, so it still fits.
         let step = Float::Bf16.round(e4m3(largest.max(1)) / 127.0);
         let inverse = step.recip();
-        *codes = bytes.map(|byte| (e4m3(byte) * inverse + ROUNDER).to_bits() as u8);
+        for (code, byte) in codes.iter_mut().zip(*bytes) {
+            *code = (e4m3(byte) * inverse + ROUNDER).to_bits() as u8;
+        }
         *scale = Float::Bf16.round(2.0 * step * half_e8m0(power));
     }
 }
