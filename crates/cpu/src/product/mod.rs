@@ -7,6 +7,7 @@ mod layout;
 mod operand;
 mod pack;
 mod quantized;
+mod rounding;
 mod weights;
 
 use std::ops::Range;

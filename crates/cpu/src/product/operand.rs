@@ -2,16 +2,16 @@
 //!
 //! Tokens go in *tiles* of the height that a kernel keeps in registers. A tile holds, for each unit
 //! of columns, each token's sixteen values; a quantized one then holds, for each span of columns,
-//! each token's [`Span`].
+//! each token's [`Span`], and then a count and the [`Outlier`]s.
 
-use bytemuck::{Pod, Zeroable};
 use emelex_plan::Float;
 use emelex_plan::format::{Levels, Scheme};
 use half::bf16;
 
 use super::layout::{Encoding, Layout, UNIT};
+use super::rounding::{Outlier, Rounder, Span, most_outliers};
 use crate::memory::{Carver, LINE};
-use crate::simd::{Lanes, MAGIC, Simd};
+use crate::simd::{Lanes, Simd};
 
 /// The most tokens of a tile on any instruction set.
 pub const MAX_HEIGHT: usize = 12;
@@ -41,25 +41,20 @@ pub enum Kind {
     },
 }
 
-/// What a kernel needs to turn a span's integer products into a float.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Span {
-    /// Where the sum starts: [`MAGIC`], less what the codes' zero point will add.
-    pub start: i32,
-    pub scale: f32,
-    /// Takes the scaled [`MAGIC`] out again.
-    pub unmagic: f32,
-    /// The sum of the rounded activations, which multiplies the weights' offset.
-    pub total: f32,
-}
-
 /// Whether a scheme's codes stay under 16.
 pub fn is_narrow(scheme: Scheme) -> bool {
     scheme.bits <= 4 && matches!(scheme.levels, Levels::Linear(_))
 }
 
-/// The columns that share a scale of the activations. More than 64 would lose accuracy to outliers.
+/// The code that stands for zero, once any table has been applied.
+pub fn zero_point(scheme: Scheme) -> i32 {
+    match scheme.levels {
+        Levels::Linear(zero) => i32::from(zero),
+        Levels::Table(_) => 128,
+    }
+}
+
+/// The columns that share a scale of the activations.  More than 64 would cost accuracy.
 pub fn span<S: Simd>(scheme: Scheme) -> usize {
     scheme.group.min(if is_narrow(scheme) { S::NARROW_SPAN } else { 64 })
 }
@@ -80,6 +75,7 @@ pub struct Tile<'a> {
     pub height: usize,
     pub values: &'a [u8],
     pub spans: &'a [Span],
+    pub outliers: &'a [Outlier],
 }
 
 impl Shape {
@@ -88,10 +84,7 @@ impl Shape {
             Encoding::Dense(Float::Bf16) if s.has_bf16() => Kind::Bf16,
             Encoding::Dense(_) => Kind::F32,
             Encoding::Quantized(scheme) => {
-                let zero = match scheme.levels {
-                    Levels::Linear(zero) => i32::from(zero),
-                    Levels::Table(_) => 128,
-                };
+                let zero = zero_point(scheme);
                 Kind::I8 {
                     span: span::<S>(scheme),
                     zero: zero - if is_narrow(scheme) { 0 } else { S::WIDE_SHIFT },
@@ -112,8 +105,11 @@ impl Shape {
 
     /// The room that each tile has.
     pub fn tile_bytes<S: Simd>(&self) -> usize {
-        let (values, spans) = self.sizes(self.height::<S>(0));
-        values + (spans * size_of::<Span>()).next_multiple_of(LINE)
+        let (values, spans, outliers) = self.sizes(self.height::<S>(0));
+        values
+            + (spans * size_of::<Span>()).next_multiple_of(LINE)
+            + LINE
+            + (outliers * size_of::<Outlier>()).next_multiple_of(LINE)
     }
 
     pub fn bytes<S: Simd>(&self) -> usize {
@@ -127,9 +123,12 @@ impl Shape {
 
     pub fn tile<'a, S: Simd>(&self, operand: &'a [u8], tile: usize) -> Tile<'a> {
         let height = self.height::<S>(tile);
-        let (values, spans) = self.sizes(height);
+        let (values, spans, _) = self.sizes(height);
         let (values, rest) = operand[tile * self.tile_bytes::<S>()..].split_at(values);
-        Tile { height, values, spans: bytemuck::cast_slice(&rest[..spans * size_of::<Span>()]) }
+        let (all_spans, rest) = rest.split_at((spans * size_of::<Span>()).next_multiple_of(LINE));
+        let count: usize = bytemuck::pod_read_unaligned(&rest[..size_of::<usize>()]);
+        let outliers = bytemuck::cast_slice(&rest[LINE..][..count * size_of::<Outlier>()]);
+        Tile { height, values, spans: &bytemuck::cast_slice(all_spans)[..spans], outliers }
     }
 
     fn height<S: Simd>(&self, tile: usize) -> usize {
@@ -137,17 +136,15 @@ impl Shape {
         heights::<S>().iter().copied().find(|&height| height >= tokens).unwrap_or(self.full_height)
     }
 
-    /// The bytes of values and the number of spans in a tile.
-    fn sizes(&self, height: usize) -> (usize, usize) {
-        let (value_bytes, spans) = match self.kind {
-            Kind::F32 => (4, 0),
-            Kind::Bf16 => (2, 0),
-            Kind::I8 { span, .. } => (1, self.cols / span),
+    /// The bytes of values, the number of spans and the most outliers in a tile.
+    fn sizes(&self, height: usize) -> (usize, usize, usize) {
+        let (value_bytes, spans, outliers) = match self.kind {
+            Kind::F32 => (4, 0, 0),
+            Kind::Bf16 => (2, 0, 0),
+            Kind::I8 { span, .. } => (1, self.cols / span, most_outliers(self.cols)),
         };
-        (
-            (height * self.cols.next_multiple_of(UNIT) * value_bytes).next_multiple_of(LINE),
-            height * spans,
-        )
+        let values = height * self.cols.next_multiple_of(UNIT) * value_bytes;
+        (values.next_multiple_of(LINE), height * spans, height * outliers)
     }
 
     /// Fills one tile from the rows that `row_of` gives for its tokens.
@@ -159,9 +156,12 @@ impl Shape {
         target: &mut [u8],
     ) {
         let (height, tokens) = (self.height::<S>(tile), self.tokens_of(tile));
-        let (values, spans) = self.sizes(height);
+        let (values, spans, outliers) = self.sizes(height);
         let mut target = Carver(target);
         let (values, spans) = (target.take::<u8>(values), target.take::<Span>(spans));
+        let (count, outliers) = (&mut target.take::<usize>(1)[0], target.take::<Outlier>(outliers));
+        *count = 0;
+        let mut found = Vec::new();
         // A tile that is not full repeats its last token, whose extra results are dropped.
         for place in 0..height {
             let row = row_of((tokens.start + place).min(tokens.end - 1));
@@ -188,47 +188,25 @@ impl Shape {
                     Kind::I8 { span, zero } => {
                         let (units, spans) =
                             (&mut values.as_chunks_mut().0[place..], &mut spans[place..]);
+                        let mut rounder =
+                            Rounder { zero, stride: height, units, spans, outliers: &mut found };
                         match span {
-                            16 => quantize::<S, 1>(s, row, zero, height, units, spans),
-                            32 => quantize::<S, 2>(s, row, zero, height, units, spans),
-                            _ => quantize::<S, 4>(s, row, zero, height, units, spans),
+                            16 => rounder.round::<S, 1>(s, row),
+                            32 => rounder.round::<S, 2>(s, row),
+                            _ => rounder.round::<S, 4>(s, row),
                         }
                     }
                 },
             );
+            for (column, value) in found.drain(..) {
+                let known = outliers[..*count].iter().position(|outlier| outlier.column == column);
+                let index = known.unwrap_or_else(|| {
+                    outliers[*count] = Outlier { column, values: [0.0; MAX_HEIGHT] };
+                    *count += 1;
+                    *count - 1
+                });
+                outliers[index].values[place] = value;
+            }
         }
-    }
-}
-
-/// Rounds each span of `UNITS` units to bytes. Consecutive units and spans go `stride` apart.
-#[inline(always)]
-fn quantize<S: Simd, const UNITS: usize>(
-    s: S,
-    row: &[f32],
-    zero: i32,
-    stride: usize,
-    units: &mut [[u8; UNIT]],
-    spans: &mut [Span],
-) {
-    let magic = f32::from_bits(MAGIC as u32);
-    for (index, run) in row.as_chunks::<UNIT>().0.as_chunks::<UNITS>().0.iter().enumerate() {
-        // Compared as integers, magnitudes keep their order and NaN comes out on top.
-        let mut largest = s.as_ints(s.splat(1e-25));
-        for unit in run {
-            largest = s.max_int(largest, s.and(s.as_ints(s.load(unit)), s.splat_int(i32::MAX)));
-        }
-        let scale = f32::from_bits(s.highest_int(largest) as u32) * (1.0 / 127.0);
-        // Two spare bits make `magic × scale` exact.
-        let scale = f32::from_bits(scale.to_bits() & !3);
-        let (inverse, mut sums) = (s.splat(1.0 / scale), s.splat_int(0));
-        for (offset, unit) in run.iter().enumerate() {
-            let rounded = s.as_ints(s.mul_add(s.load(unit), inverse, s.splat(magic)));
-            units[(index * UNITS + offset) * stride] = s.low_bytes(rounded);
-            sums = s.add_int(sums, rounded);
-        }
-        let sum = s.sum_int(sums).wrapping_sub(MAGIC.wrapping_mul((UNITS * UNIT) as i32));
-        let start = MAGIC.wrapping_sub(zero.wrapping_mul(sum));
-        spans[index * stride] =
-            Span { start, scale, unmagic: -magic * scale, total: scale * sum as f32 };
     }
 }

@@ -6,9 +6,10 @@ use emelex_plan::format::{BLOCK, Factors, Levels, Scheme};
 
 use super::kernel::{Kernel, Sums, prefetch_ahead};
 use super::layout::{Layout, unit_bytes};
-use super::operand::{Span, Tile, is_narrow, span};
+use super::operand::{Tile, is_narrow, span, zero_point};
+use super::rounding::Span;
 use crate::memory::Carver;
-use crate::simd::{LANES, Lanes, Simd, each, unrolled};
+use crate::simd::{LANES, Lanes, MAGIC, Simd, each, unrolled};
 use crate::tile::{Strided, accumulate};
 
 /// A panel whose factors have been widened to one vector for each span.
@@ -42,6 +43,7 @@ macro_rules! for_coding {
 struct Coded<const BITS: usize, const TABLE: bool, const NARROW: bool> {
     table: [u8; 16],
     span: usize,
+    zero: i32,
 }
 
 /// The working memory that [`open`] takes.
@@ -134,7 +136,7 @@ impl<const BITS: usize, const TABLE: bool, const NARROW: bool> Coded<BITS, TABLE
             Levels::Table(levels) => levels.map(|level| level as u8 ^ 0x80),
             Levels::Linear(_) => [0; 16],
         };
-        Self { table, span: span::<S>(scheme) }
+        Self { table, span: span::<S>(scheme), zero: zero_point(scheme) }
     }
 
     /// One of a unit's four quads, a code in each byte.
@@ -258,6 +260,25 @@ impl<'a, const BITS: usize, const TABLE: bool, const NARROW: bool> Kernel<Opened
                     let scaled =
                         s.scale_dot(s.dot_finish::<NARROW>(dots[t][r], start), scale, unmagic);
                     sums[t][r] = s.mul_add(scaled, s.load(&scales[r][index]), sums[t][r]);
+                }
+            }
+        }
+
+        for outlier in tile.outliers {
+            let column = outlier.column as usize;
+            let (unit, index) = (column / LANES * unit_bytes(BITS), column >> self.span.ilog2());
+            let mut weights = [s.splat(0.0); R];
+            for r in 0..R {
+                let quad = self.quad(s, &units[r][unit..][..unit_bytes(BITS)], column % LANES / 4);
+                let codes = s.and(s.shift_right(quad, column as u32 % 4 * 8), s.splat_int(0xff));
+                let raised = s.as_floats(s.add_int(codes, s.splat_int(MAGIC - self.zero)));
+                let levels = s.sub(raised, s.as_floats(s.splat_int(MAGIC)));
+                let offset = s.load(panels[r].offsets.get(index).unwrap_or(&[0.0; LANES]));
+                weights[r] = s.mul_add(levels, s.load(&scales[r][index]), offset);
+            }
+            for (sums, value) in sums.iter_mut().zip(&outlier.values) {
+                for r in 0..R {
+                    sums[r] = s.mul_add(weights[r], s.splat(*value), sums[r]);
                 }
             }
         }
