@@ -79,13 +79,13 @@ impl Emelex {
         if let Some(hardware) = self.0.hardware.get() {
             return Ok(hardware);
         }
-        let hardware = Hardware::open(self.0.device, self.0.threads)?;
+        let hardware = Hardware::open(self.0.device, self.0.threads, self.home())?;
         Ok(self.0.hardware.get_or_init(|| hardware))
     }
 
     /// Opens, one at a time, every tuned backend that this machine can run.
     pub fn every_backend(&self) -> impl Iterator<Item = Result<Hardware>> {
-        Hardware::every(self.0.threads)
+        Hardware::every(self.0.device, self.0.threads, self.home())
     }
 
     pub(crate) fn hub_settings(&self) -> Result<&HubSettings> {

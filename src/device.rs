@@ -3,23 +3,28 @@
 use std::env;
 use std::fmt;
 use std::num::NonZeroUsize;
+use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
 pub use emelex_cpu::HardwareLimits;
 use emelex_cpu::{Cpu, Isa};
+use emelex_cuda::Cuda;
+use emelex_plan::conformance::{self, Outcome};
 use emelex_plan::{Backend, Limits, Reference};
 
 use crate::{Error, Result};
 
 const ISA_VARIABLE: &str = "EMELEX_CPU_ISA";
 const CPU_STEP_TOKENS: usize = 512;
+const CUDA_STEP_TOKENS: usize = 4096;
 
 /// Where to run models.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Device {
-    /// The fastest device that is present.
+    /// The first NVIDIA card if there is one, which it is an error not to be able to use, or else
+    /// the processor.
     #[default]
     Auto,
     /// The processor, with its best instruction set or the one that `EMELEX_CPU_ISA` names.
@@ -39,34 +44,62 @@ pub struct Hardware(Kind);
 #[derive(Clone)]
 enum Kind {
     Cpu(Arc<Cpu>),
+    Cuda(Cuda),
     Reference,
 }
 
 impl Hardware {
-    pub(crate) fn open(device: Device, threads: Option<NonZeroUsize>) -> Result<Self> {
+    pub(crate) fn open(device: Device, threads: Option<NonZeroUsize>, home: &Path) -> Result<Self> {
         let threads = threads.map(NonZeroUsize::get);
         match device {
+            Device::Auto if has_card() => Self::cuda(0, home),
             Device::Auto | Device::Cpu => Self::cpu(
                 chosen_isa()?.map_or_else(|| Cpu::new(threads), |isa| Cpu::with_isa(isa, threads)),
             ),
+            Device::Cuda(index) => Self::cuda(index, home),
             Device::Reference => Ok(Self(Kind::Reference)),
-            Device::Cuda(_) | Device::Mlx => Err(Error::Device(format!(
+            Device::Mlx => Err(Error::Device(format!(
                 "this build has no backend for `{device}`; use `--device cpu`"
             ))),
         }
     }
 
-    /// Opens, one at a time, every tuned backend that this machine can run.
-    pub(crate) fn every(threads: Option<NonZeroUsize>) -> impl Iterator<Item = Result<Self>> {
-        Isa::available()
+    /// Opens, one at a time, every tuned backend that this machine has, or that of `device`'s kind.
+    pub(crate) fn every(
+        device: Device,
+        threads: Option<NonZeroUsize>,
+        home: &Path,
+    ) -> impl Iterator<Item = Result<Self>> {
+        let (isas, cards) = match device {
+            Device::Auto if has_card() => (Isa::available(), 0..Cuda::count().unwrap_or(0).max(1)),
+            Device::Cuda(index) => (Vec::new(), index..index.saturating_add(1)),
+            _ => (Isa::available(), 0..0),
+        };
+        let cpus = isas
             .into_iter()
-            .map(move |isa| Self::cpu(Cpu::with_isa(isa, threads.map(NonZeroUsize::get))))
+            .map(move |isa| Self::cpu(Cpu::with_isa(isa, threads.map(NonZeroUsize::get))));
+        cpus.chain(cards.map(|index| Self::cuda(index, home)))
+    }
+
+    /// Runs the conformance table.
+    pub fn check(&self) -> Result<Vec<Outcome>> {
+        if let Kind::Cuda(cuda) = &self.0 {
+            cuda.prepare(&conformance::plans()?, &conformance::LIMITS)?;
+        }
+        Ok(conformance::run(self.backend()))
+    }
+
+    /// What the user could install to make this device faster, if anything.
+    pub fn advice(&self) -> Option<&'static str> {
+        matches!(&self.0, Kind::Cuda(cuda) if !cuda.has_blas())
+            .then_some("cuBLASLt (libcublasLt.so) was not found, so long prompts take longer; it comes with the CUDA toolkit")
     }
 
     /// The backend that runs plans on this device.
     pub fn backend(&self) -> &dyn Backend {
         match &self.0 {
             Kind::Cpu(cpu) => cpu.as_ref(),
+            Kind::Cuda(cuda) => cuda,
             Kind::Reference => &Reference,
         }
     }
@@ -75,16 +108,18 @@ impl Hardware {
     pub fn measure_limits(&self) -> Result<HardwareLimits> {
         match &self.0 {
             Kind::Cpu(cpu) => Ok(cpu.measure_limits()?),
-            Kind::Reference => Err(Error::Device(
-                "the reference backend has no limits of its own; use `--device cpu`".into(),
+            Kind::Cuda(_) | Kind::Reference => Err(Error::Device(
+                "only the processor's limits can be measured; use `--device cpu`".into(),
             )),
         }
     }
 
     /// The step sizes that suit this device, for sequences of up to `context` tokens.
     pub(crate) fn limits(&self, context: usize, step_outputs: usize) -> Limits {
+        let step_tokens =
+            if matches!(self.0, Kind::Cuda(_)) { CUDA_STEP_TOKENS } else { CPU_STEP_TOKENS };
         Limits {
-            step_tokens: CPU_STEP_TOKENS.max(step_outputs),
+            step_tokens: step_tokens.max(step_outputs),
             step_outputs,
             context,
             paranoid: false,
@@ -94,6 +129,22 @@ impl Hardware {
     fn cpu(cpu: emelex_plan::Result<Cpu>) -> Result<Self> {
         Ok(Self(Kind::Cpu(Arc::new(cpu?))))
     }
+
+    fn cuda(index: usize, home: &Path) -> Result<Self> {
+        let cuda = Cuda::new(index, Some(home.join("cache/kernels")));
+        cuda.map(|cuda| Self(Kind::Cuda(cuda)))
+            .map_err(|cause| Error::Device(format!("{cause}, or use `--device cpu`")))
+    }
+}
+
+/// Whether there is an NVIDIA card that the user has not hidden, usable or not.
+fn has_card() -> bool {
+    // Cluster images carry the driver's library on nodes without a card too.
+    let has_driver =
+        || ["/proc/driver/nvidia/gpus", "/dev/dxg"].iter().any(|path| Path::new(path).exists());
+    let is_hidden =
+        env::var_os("CUDA_VISIBLE_DEVICES").is_some_and(|cards| cards.is_empty() || cards == "-1");
+    !is_hidden && Cuda::count().map_or_else(|_| has_driver(), |count| count > 0)
 }
 
 fn chosen_isa() -> Result<Option<Isa>> {

@@ -1,6 +1,9 @@
 //! Runs a plan on every backend, and measures it against an oracle.
 
+use std::sync::LazyLock;
+
 use emelex_cpu::{Cpu, Isa};
+use emelex_cuda::Cuda;
 use emelex_plan::conformance::relative_error;
 use emelex_plan::{Backend, Entry, Feed, Limits, Output, Plan, Program, Reference, StateId, Want};
 
@@ -13,7 +16,15 @@ const DIVERGENCE: [f32; 2] = [0.002, 0.01];
 const STEP_TOKENS: usize = 256;
 
 /// Every backend that is held to the oracles beside the reference. A new one joins here.
+///
+/// `.ci/gpu` sets `EMELEX_TEST_CUDA` to hold the card to them instead.
 pub fn tuned_backends() -> Vec<Box<dyn Backend>> {
+    static CARD: LazyLock<Cuda> = LazyLock::new(|| {
+        Cuda::new(0, std::env::var_os("EMELEX_TEST_KERNEL_CACHE").map(Into::into)).unwrap()
+    });
+    if std::env::var_os("EMELEX_TEST_CUDA").is_some() {
+        return vec![Box::new(CARD.clone())];
+    }
     Isa::available()
         .into_iter()
         .map(|isa| Box::new(Cpu::with_isa(isa, Some(2)).unwrap()) as _)

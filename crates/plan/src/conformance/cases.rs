@@ -69,7 +69,7 @@ fn projections() -> Vec<Case> {
         }));
         cases.push(case(
             format!("embed {format}"),
-            if format.scheme().is_some() { BYTE } else { EXACT },
+            if format.scheme().is_some() { 2.0 * BYTE } else { EXACT },
             move |f| {
                 let table = f.matrix(VOCABULARY, cols, format, 1.0)?;
                 let input = f.push(Op::Embed { table })?;

@@ -6,7 +6,7 @@ use emelex::Emelex;
 use emelex::device::Hardware;
 use emelex::generation::{GenerationRequest, Options};
 use emelex::model::{LoadOptions, Snapshot};
-use emelex_plan::conformance;
+
 use serde_json::json;
 
 use crate::terminal::{Terminal, size, table};
@@ -81,8 +81,9 @@ fn check_home(emelex: &Emelex) -> Result<()> {
 fn check_backend(hardware: &Hardware, terminal: Terminal) -> Result<()> {
     let name = hardware.backend().describe();
     let spinner = terminal.spinner(&format!("Checking {name}"));
-    let outcomes = conformance::run(hardware.backend());
+    let outcomes = hardware.check()?;
     drop(spinner);
+    hardware.advice().into_iter().for_each(|advice| terminal.warn(advice));
     let failed: Vec<_> =
         outcomes.iter().filter(|outcome| !outcome.passed()).map(ToString::to_string).collect();
     let (cases, passed) = (outcomes.len(), outcomes.len() - failed.len());
