@@ -105,29 +105,37 @@ fn widen_factors<S: Simd>(s: S, scheme: Scheme, stored: &[u8], target: &mut [Lan
     let blocks = target.len() >> spans_a_group >> groups_a_block;
     s.run(
         #[inline(always)]
-        || {
-            for (span, target) in target.iter_mut().enumerate() {
-                let group = span >> spans_a_group;
-                *target = s.lanes(match scheme.factors {
-                    Factors::Flat(Float::F32) => s.load(&vector(stored, group)),
-                    Factors::Flat(Float::F16) => s.load_f16(&vector(stored, group)),
-                    Factors::Flat(Float::Bf16) => {
-                        s.as_floats(s.shift_left(s.load_u16(&vector(stored, group)), 16))
+        move || {
+            macro_rules! fill {
+                (|$group:ident| $factors:expr) => {
+                    for (span, target) in target.iter_mut().enumerate() {
+                        let $group = span >> spans_a_group;
+                        *target = s.lanes($factors);
                     }
-                    Factors::Nested => {
-                        let outer = s.load_f16(&vector(stored, group >> groups_a_block));
-                        s.mul(outer, s.load_i8(&vector(stored, 2 * blocks + group)))
-                    }
-                });
+                };
+            }
+            match scheme.factors {
+                Factors::Flat(Float::F32) => fill!(|group| s.load(vector(stored, group))),
+                Factors::Flat(Float::F16) => fill!(|group| s.load_f16(vector(stored, group))),
+                Factors::Flat(Float::Bf16) => {
+                    fill!(|group| s.as_floats(s.shift_left(s.load_u16(vector(stored, group)), 16)))
+                }
+                Factors::Nested => fill!(|group| {
+                    let outer = s.load_f16(vector(stored, group >> groups_a_block));
+                    s.mul(outer, s.load_i8(vector(stored, 2 * blocks + group)))
+                }),
             }
         },
     );
 }
 
+/// One of the vectors in `bytes`. The bytes after it are asked for, as they stream from memory.
 #[inline(always)]
-fn vector<T: bytemuck::Pod>(bytes: &[u8], index: usize) -> [T; LANES] {
+fn vector<T: bytemuck::Pod>(bytes: &[u8], index: usize) -> &[T; LANES] {
     let size = size_of::<[T; LANES]>();
-    bytemuck::pod_read_unaligned(&bytes[index * size..][..size])
+    let bytes = &bytes[index * size..][..size];
+    prefetch_ahead(bytes);
+    bytemuck::from_bytes(bytes)
 }
 
 impl<const BITS: usize, const TABLE: bool, const NARROW: bool> Coded<BITS, TABLE, NARROW> {

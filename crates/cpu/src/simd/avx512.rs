@@ -91,7 +91,7 @@ impl Simd for Avx512 {
         fn highest(a: __m512) -> f32 { _mm512_reduce_max_ps(a) }
         fn load_f16(from: &[f16; LANES]) -> __m512 { _mm512_cvtph_ps(cast(*from)) }
         fn to_f16(a: __m512) -> [f16; LANES] { cast(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a)) }
-        fn load_i8(from: &[i8; LANES]) -> __m512 { _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(cast(*from))) }
+        fn load_i8(from: &[i8; LANES]) -> __m512 { _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(from.as_ptr().cast()))) }
 
         fn splat_int(value: i32) -> __m512i { _mm512_set1_epi32(value) }
         fn load_u16(from: &[u16; LANES]) -> __m512i { _mm512_cvtepu16_epi32(cast(*from)) }

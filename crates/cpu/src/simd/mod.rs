@@ -195,8 +195,8 @@ macro_rules! intrinsics {
     ($(fn $name:ident $(<const $flag:ident: bool>)? ($($argument:ident: $type:ty),*) -> $result:ty $body:block)*) => {$(
         #[inline(always)]
         fn $name $(<const $flag: bool>)? (self, $($argument: $type),*) -> $result {
-            // SAFETY: `self` exists only once the instructions have been detected, and no body
-            // goes through a pointer.
+            // SAFETY: `self` exists only once the instructions have been detected, and a body
+            // reads only what its arguments refer to.
             unsafe { $body }
         }
     )*};
