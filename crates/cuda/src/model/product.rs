@@ -146,9 +146,12 @@ impl Group {
         let warp_rows = if self.is_gated() { TILE_ROWS } else { 2 * TILE_ROWS };
         // Warps along the rows share their inputs, so there are as many as leave one wave of blocks.
         let mut blocks_with = |row_warps: usize| self.deal(&mut args, row_warps * warp_rows);
-        let row_warps = (1..8)
+        let (input_bytes, warp_bytes) =
+            (tokens * 2 * BLOCK_COLUMNS, 2 * self.encoding.block_bytes());
+        let most = ((shared_bytes / 2 - input_bytes) / warp_bytes).min(8);
+        let row_warps = (1..most)
             .find(|&row_warps| shares * blocks_with(row_warps) <= multiprocessors)
-            .unwrap_or(8);
+            .unwrap_or(most);
         let blocks = blocks_with(row_warps);
         // A multiprocessor holds sixteen warps, of one block or of two.
         let (warps, room) = if blocks * shares > multiprocessors {
@@ -156,9 +159,7 @@ impl Group {
         } else {
             (16, shared_bytes)
         };
-        let stage_bytes = |depth_warps: usize| {
-            depth_warps * (tokens * 2 * BLOCK_COLUMNS + row_warps * 2 * self.encoding.block_bytes())
-        };
+        let stage_bytes = |depth_warps: usize| depth_warps * (input_bytes + row_warps * warp_bytes);
         let fits = |&depth_warps: &usize| {
             2 * stage_bytes(depth_warps) <= room
                 && row_warps * depth_warps * tokens * 33 * 4 <= shared_bytes
