@@ -1,6 +1,8 @@
 //! Integer products of quantized panels and a tile of bytes.
 #![expect(unsafe_code, reason = "bounds are checked once for the inner loop")]
 
+use std::sync::atomic::{Ordering, compiler_fence};
+
 use emelex_plan::Float;
 use emelex_plan::format::{BLOCK, Factors, Levels, Scheme};
 
@@ -89,6 +91,9 @@ pub fn multiply<S: Simd>(
     tile: Tile<'_>,
     sums: &mut Sums,
 ) {
+    if widened && scheme.group == LANES && tile.height == 6 && const { S::WIDE_SHIFT == 0 } {
+        return ShortSpans(Coded::new::<S>(scheme)).with_shape::<S, 2, 6>(s, panels, tile, sums);
+    }
     // Where narrow chains are no different, one kernel serves both.
     if widened && is_narrow(scheme) && const { S::WIDE_SHIFT != 0 } {
         Coded::<8, false, true>::new::<S>(scheme).multiply(s, panels, tile, sums);
@@ -173,6 +178,35 @@ impl<const BITS: usize, const TABLE: bool, const NARROW: bool> Coded<BITS, TABLE
         if TABLE { s.lookup(&self.table, codes) } else { codes }
     }
 
+    #[inline(always)]
+    fn add_outliers<S: Simd, const R: usize, const T: usize>(
+        &self,
+        s: S,
+        panels: [Opened<'_>; R],
+        tile: Tile<'_>,
+        sums: &mut [[S::Floats; R]; T],
+    ) {
+        for outlier in tile.outliers {
+            let column = outlier.column as usize;
+            let (unit, index) = (column / LANES * unit_bytes(BITS), column >> self.span.ilog2());
+            let mut weights = [s.splat(0.0); R];
+            for r in 0..R {
+                let quad =
+                    self.quad(s, &panels[r].units[unit..][..unit_bytes(BITS)], column % LANES / 4);
+                let codes = s.and(s.shift_right(quad, column as u32 % 4 * 8), s.splat_int(0xff));
+                let raised = s.as_floats(s.add_int(codes, s.splat_int(MAGIC - self.zero)));
+                let levels = s.sub(raised, s.as_floats(s.splat_int(MAGIC)));
+                let offset = s.load(panels[r].offsets.get(index).unwrap_or(&[0.0; LANES]));
+                weights[r] = s.mul_add(levels, s.load(&panels[r].scales[index]), offset);
+            }
+            for (sums, value) in sums.iter_mut().zip(&outlier.values) {
+                for r in 0..R {
+                    sums[r] = s.mul_add(weights[r], s.splat(*value), sums[r]);
+                }
+            }
+        }
+    }
+
     fn widen<S: Simd>(&self, s: S, units: &[u8], target: &mut [u8]) {
         s.run(
             #[inline(always)]
@@ -206,21 +240,7 @@ impl<'a, const BITS: usize, const TABLE: bool, const NARROW: bool> Kernel<Opened
         let units = each(panels, |panel| &panel.units[..inputs.len() * unit_bytes(BITS)]);
         let scales = each(panels, |panel| &panel.scales[..spans.len()]);
 
-        let mut sums = [[s.splat(0.0); R]; T];
-        let totals = Strided {
-            data: &bytemuck::cast_slice::<Span, f32>(tile.spans)[3..],
-            row: 4,
-            column: 4 * T,
-        };
-        accumulate(
-            s,
-            &mut sums,
-            totals,
-            each(panels, |panel| panel.offsets),
-            1,
-            panels[0].offsets.len(),
-        );
-
+        let mut sums = offset_sums(s, panels, tile);
         let mut unit = 0;
         for (index, spans) in spans.iter().enumerate() {
             let mut dots = [[s.splat_int(0); R]; T];
@@ -272,24 +292,86 @@ impl<'a, const BITS: usize, const TABLE: bool, const NARROW: bool> Kernel<Opened
             }
         }
 
-        for outlier in tile.outliers {
-            let column = outlier.column as usize;
-            let (unit, index) = (column / LANES * unit_bytes(BITS), column >> self.span.ilog2());
-            let mut weights = [s.splat(0.0); R];
-            for r in 0..R {
-                let quad = self.quad(s, &units[r][unit..][..unit_bytes(BITS)], column % LANES / 4);
-                let codes = s.and(s.shift_right(quad, column as u32 % 4 * 8), s.splat_int(0xff));
-                let raised = s.as_floats(s.add_int(codes, s.splat_int(MAGIC - self.zero)));
-                let levels = s.sub(raised, s.as_floats(s.splat_int(MAGIC)));
-                let offset = s.load(panels[r].offsets.get(index).unwrap_or(&[0.0; LANES]));
-                weights[r] = s.mul_add(levels, s.load(&scales[r][index]), offset);
+        self.add_outliers(s, panels, tile, &mut sums);
+        sums
+    }
+}
+
+/// What the weights' offsets add to the product.
+#[inline(always)]
+fn offset_sums<S: Simd, const R: usize, const T: usize>(
+    s: S,
+    panels: [Opened<'_>; R],
+    tile: Tile<'_>,
+) -> [[S::Floats; R]; T] {
+    let mut sums = [[s.splat(0.0); R]; T];
+    let totals = Strided {
+        data: &bytemuck::cast_slice::<Span, f32>(tile.spans)[3..],
+        row: 4,
+        column: 4 * T,
+    };
+    accumulate(
+        s,
+        &mut sums,
+        totals,
+        each(panels, |panel| panel.offsets),
+        1,
+        panels[0].offsets.len(),
+    );
+
+    sums
+}
+
+/// The kernel for widened codes with a scale for every unit. It rescales a token at a time, so that
+/// the float sums can stay in registers.
+struct ShortSpans(Coded<8, false, false>);
+
+impl<'a> Kernel<Opened<'a>> for ShortSpans {
+    #[inline(always)]
+    fn tile<S: Simd, const R: usize, const T: usize>(
+        &self,
+        s: S,
+        panels: [Opened<'a>; R],
+        tile: Tile<'_>,
+    ) -> [[S::Floats; R]; T] {
+        let spans = tile.spans.as_chunks::<T>().0;
+        let inputs =
+            &bytemuck::cast_slice::<u8, [i32; 4]>(tile.values).as_chunks::<T>().0[..spans.len()];
+        let units = each(panels, |panel| {
+            &panel.units.as_chunks::<64>().0.as_chunks::<4>().0[..spans.len()]
+        });
+        let scales = each(panels, |panel| &panel.scales[..spans.len()]);
+        let mut sums = offset_sums(s, panels, tile);
+        for (index, (spans, inputs)) in spans.iter().zip(inputs).enumerate() {
+            let (units, scales) =
+                (each(units, |units| &units[index]), each(scales, |scales| &scales[index]));
+            prefetch_ahead(bytemuck::cast_slice(inputs));
+            prefetch_ahead(bytemuck::cast_slice(spans));
+            let mut dots = [[s.splat_int(0); R]; T];
+            for t in 0..T {
+                dots[t] = [s.dot_start::<false>(spans[t].start); R];
             }
-            for (sums, value) in sums.iter_mut().zip(&outlier.values) {
+            unrolled!(for quad in [0, 1, 2, 3] {
+                for t in 0..T {
+                    for r in 0..R {
+                        dots[t][r] = s.dot::<false>(
+                            dots[t][r],
+                            s.load_bytes(&units[r][quad]),
+                            s.splat_int(inputs[t][quad]),
+                        );
+                    }
+                }
+                // Left alone, the compiler finishes one chain before it starts the next.
+                compiler_fence(Ordering::SeqCst);
+            });
+            for t in 0..T {
                 for r in 0..R {
-                    sums[r] = s.mul_add(weights[r], s.splat(*value), sums[r]);
+                    let scaled = s.scale_dot(dots[t][r], spans[t].scale, spans[t].unmagic);
+                    sums[t][r] = s.mul_add(scaled, s.load(scales[r]), sums[t][r]);
                 }
             }
         }
+        self.0.add_outliers(s, panels, tile, &mut sums);
         sums
     }
 }
