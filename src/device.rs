@@ -95,6 +95,15 @@ impl Hardware {
             .then_some("cuBLASLt (libcublasLt.so) was not found, so long prompts take longer; it comes with the CUDA toolkit")
     }
 
+    /// Names the devices whose saved states differ by rounding at most.
+    pub(crate) fn family(&self) -> &'static str {
+        match self.0 {
+            Kind::Cpu(_) => "cpu",
+            Kind::Cuda(_) => "cuda",
+            Kind::Reference => "reference",
+        }
+    }
+
     /// The backend that runs plans on this device.
     pub fn backend(&self) -> &dyn Backend {
         match &self.0 {

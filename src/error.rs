@@ -25,6 +25,12 @@ pub enum Error {
         "a context of {asked} tokens is needed, but the model declares at most {declared}; ask for less"
     )]
     ContextTooLong { asked: usize, declared: usize },
+    #[error(
+        "the reply was cut after {tokens} tokens, before its JSON was whole; raise max_tokens or the context"
+    )]
+    ExtractionCut { tokens: usize },
+    #[error("the reply does not fit the type: {0}; state the limit in the type's JSON Schema")]
+    Extraction(serde_json::Error),
     #[error("{0}")]
     Bench(String),
     #[error(transparent)]

@@ -1,12 +1,13 @@
 //! Requests to a model, and what comes back.
 
 pub use emelex_engine::{
-    Canceller, Candidate, Completion, Error, Event, FinishReason, Generation, Logprobs, Options,
-    Reply, Timings, Usage,
+    Canceller, Candidate, Completion, Drafts, Error, Event, FinishReason, Generation, Logprobs,
+    Options, Reply, Timings, Usage,
 };
 use emelex_engine::{Prompt, Request};
 use emelex_prompt::Chat;
-pub use emelex_prompt::{Message, Role, Thinking, ToolCall};
+pub use emelex_prompt::{Message, Role, Thinking, ToolCall, ToolChoice};
+use serde_json::Value;
 
 use crate::config::InferenceConfig;
 
@@ -17,6 +18,7 @@ pub struct GenerationRequest {
     input: Input,
     thinking: Option<Thinking>,
     options: Options,
+    schema: Option<Value>,
 }
 
 #[derive(Clone, Debug)]
@@ -52,13 +54,22 @@ impl GenerationRequest {
         Self { thinking: Some(thinking), ..self }
     }
 
+    /// Shows the model a JSON Schema after the last message, and holds its answer to it.
+    pub fn schema(self, schema: Value) -> Self {
+        Self { schema: Some(schema), ..self }
+    }
+
     fn new(input: Input) -> Self {
-        Self { input, thinking: None, options: Options::default() }
+        Self { input, thinking: None, options: Options::default(), schema: None }
     }
 
     pub(crate) fn resolve(self, config: &InferenceConfig, has_template: bool) -> Request {
         let thinking = self.thinking.or(config.thinking).unwrap_or_default();
-        let chat = |messages| Prompt::Chat(Chat { thinking, ..Chat::new(messages) });
+        let chat = |messages| {
+            let mut chat = Chat { thinking, ..Chat::new(messages) };
+            self.schema.iter().for_each(|schema| chat.show_schema(schema));
+            Prompt::Chat(chat)
+        };
         let prompt = match self.input {
             Input::Text(text) if has_template || thinking == Thinking::On => {
                 chat(vec![Message::user(text)])
@@ -66,7 +77,7 @@ impl GenerationRequest {
             Input::Text(text) | Input::Raw(text) => Prompt::Text(text),
             Input::Chat(messages) => chat(messages),
         };
-        let asked = self.options;
+        let asked = Options { schema: self.schema.or(self.options.schema), ..self.options };
         let options = Options {
             max_tokens: asked.max_tokens.or(config.max_tokens.map(Into::into)),
             temperature: asked.temperature.or(config.temperature),

@@ -24,6 +24,8 @@ pub mod model;
 
 pub use builder::{Emelex, EmelexBuilder};
 pub use error::{Error, Result};
+/// Derives the JSON Schema that [`model::Model::extract`] needs.
+pub use schemars;
 
 /// The types that [`model::Models`] uses to talk to the Hugging Face Hub.
 pub mod hub {

@@ -13,6 +13,8 @@ use crate::{Error, Result};
 
 const MAX_BYTES: u64 = 1 << 20;
 const TOKEN: &str = "hub.token";
+const CACHE_FOLDER: &str = "inference.prompt_cache_dir";
+const CACHE_BYTES: &str = "inference.prompt_cache_disk_bytes";
 
 /// What a key's value must be, in words and as a test.
 type Rule = (&'static str, fn(&Item) -> bool);
@@ -22,9 +24,10 @@ const COUNT: Rule =
 const NATURAL: Rule =
     ("a whole number, 0 or more", |item| item.as_integer().is_some_and(|number| number >= 0));
 const SHARE: Rule = ("a number from 0 to 1", |item| is_number_up_to(item, 1.0));
+const FLAG: Rule = ("true or false", Item::is_bool);
 const TABLE: Rule = ("a table", Item::is_table_like);
 
-const KEYS: [(&str, Rule); 13] = [
+const KEYS: [(&str, Rule); 17] = [
     ("default_model", ("a model reference in quotes", Item::is_str)),
     ("inference", TABLE),
     ("inference.max_tokens", COUNT),
@@ -38,6 +41,15 @@ const KEYS: [(&str, Rule); 13] = [
         "inference.thinking",
         (r#""auto", "on" or "off""#, |item| matches!(item.as_str(), Some("auto" | "on" | "off"))),
     ),
+    ("inference.speculation", FLAG),
+    ("inference.prompt_cache", FLAG),
+    (
+        CACHE_FOLDER,
+        ("a path in quotes, with no leading `~`", |item| {
+            item.as_str().is_some_and(|path| !path.is_empty() && !path.starts_with('~'))
+        }),
+    ),
+    (CACHE_BYTES, NATURAL),
     ("hub", TABLE),
     (TOKEN, ("a token in quotes", Item::is_str)),
     (
@@ -73,10 +85,13 @@ impl ConfigFile {
         HubCredentials::token(token.as_ref().and_then(Item::as_str).unwrap_or_default())
     }
 
-    pub fn refuse_credentials(&self) -> Result<()> {
-        match self.document.get("hub").and_then(|hub| hub.get("token")) {
-            Some(_) => Err(self.error(format!(
-                "a project file cannot hold `{TOKEN}`; move it to config.toml in the Emelex home"
+    /// Refuses what is not one project's to decide.
+    pub fn refuse_global_keys(&self) -> Result<()> {
+        let is_set =
+            |key: &&str| key.split('.').try_fold(self.document.as_item(), Item::get).is_some();
+        match [TOKEN, CACHE_FOLDER, CACHE_BYTES].into_iter().find(is_set) {
+            Some(key) => Err(self.error(format!(
+                "a project file cannot hold `{key}`; move it to config.toml in the Emelex home"
             ))),
             None => Ok(()),
         }

@@ -49,6 +49,14 @@ pub struct InferenceConfig {
     pub seed: Option<u64>,
     /// Whether the model reasons before it answers.
     pub thinking: Option<Thinking>,
+    /// Whether tokens are guessed from repeated text. This is on by default.
+    pub speculation: Option<bool>,
+    /// Whether prompts are cached, in memory and on disk. This is on by default.
+    pub prompt_cache: Option<bool>,
+    /// Where prompts are cached. A relative path starts at the home.
+    pub prompt_cache_dir: Option<PathBuf>,
+    /// The most that cached prompts may take on disk; zero keeps them in memory only.
+    pub prompt_cache_disk_bytes: Option<u64>,
 }
 
 /// How to talk to the Hub.
@@ -68,7 +76,7 @@ impl Config {
         let mut config = global.settings()?;
         if let Some(path) = project {
             let project = ConfigFile::read(path.into())?;
-            project.refuse_credentials()?;
+            project.refuse_global_keys()?;
             config = config.tightened_by(project.settings()?);
         }
         Ok((config, credentials))
@@ -92,6 +100,9 @@ impl Config {
                 min_p: theirs.min_p.or(ours.min_p),
                 seed: theirs.seed.or(ours.seed),
                 thinking: theirs.thinking.or(ours.thinking),
+                speculation: ours.speculation.into_iter().chain(theirs.speculation).min(),
+                prompt_cache: ours.prompt_cache.into_iter().chain(theirs.prompt_cache).min(),
+                ..ours
             },
             hub: HubConfig { retries: retries.or(self.hub.retries) },
         }

@@ -1,19 +1,23 @@
 //! A model that is ready to answer.
 
 use std::num::NonZeroUsize;
+use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, panic, thread};
 
-use emelex_engine::{Engine, Settings};
+use emelex_engine::{DiskCache, Engine, Settings};
 use emelex_models::{Capability, Fit, Lock, Runnable, Snapshot, SnapshotId};
 use emelex_plan::{Limits, Plan};
 use emelex_prompt::Codec;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
 
-use crate::generation::{Generation, GenerationRequest, Reply};
+use crate::generation::{FinishReason, Generation, GenerationRequest, Reply};
 use crate::{Emelex, Error, Result};
 
 /// How many requests run at once. More of them wait in line.
 const STEP_OUTPUTS: usize = 32;
+const CACHE_FOLDER: &str = "cache/prompts";
 
 /// How to load a model.
 #[derive(Clone, Debug, Default)]
@@ -23,6 +27,8 @@ pub struct LoadOptions {
 }
 
 /// A loaded model. Requests from any number of tasks share its steps.
+///
+/// Dropping it blocks while the prompt cache is written to disk.
 pub struct Model {
     pub(crate) engine: Engine,
     pub(crate) codec: Arc<Codec>,
@@ -49,7 +55,8 @@ impl Model {
             let program = sizing.compile(emelex, &runnable.model.plan, &fit)?;
             let codec =
                 Arc::new(reading.join().unwrap_or_else(|cause| panic::resume_unwind(cause))?);
-            let settings = sizing.settings(emelex, &runnable.model.plan, &fit)?;
+            let mut settings = sizing.settings(emelex, &runnable.model.plan, &fit)?;
+            configure(&mut settings, emelex, snapshot.id())?;
             Ok::<_, Error>((Engine::start(program, Some(codec.clone()), settings)?, codec))
         })?;
         Ok(Self {
@@ -65,6 +72,18 @@ impl Model {
     /// Waits for the whole reply. Dropping the future cancels the request.
     pub async fn generate(&self, request: GenerationRequest) -> Result<Reply> {
         Ok(self.stream(request)?.reply().await?)
+    }
+
+    /// Asks for a value of a type, and holds the answer to the type's JSON Schema.
+    pub async fn extract<T: JsonSchema + DeserializeOwned>(
+        &self,
+        request: GenerationRequest,
+    ) -> Result<T> {
+        let reply = self.generate(request.schema(schemars::schema_for!(T).into())).await?;
+        if reply.completion.finish_reason != FinishReason::Stop {
+            return Err(Error::ExtractionCut { tokens: reply.completion.usage.completion_tokens });
+        }
+        serde_json::from_str(&reply.text).map_err(Error::Extraction)
     }
 
     /// Starts a request whose events can be read as they come. Dropping the result cancels it.
@@ -93,6 +112,21 @@ impl Model {
     pub fn capabilities(&self) -> Vec<Capability> {
         Capability::of_template(self.codec.template())
     }
+}
+
+/// Applies the user's settings for the cache and for speculation, which benchmarks do without.
+fn configure(settings: &mut Settings, emelex: &Emelex, id: &SnapshotId) -> Result<()> {
+    let config = &emelex.config().inference;
+    settings.speculation = config.speculation.unwrap_or(true);
+    settings.prompt_cache &= config.prompt_cache.unwrap_or(true);
+    settings.disk = Some(DiskCache {
+        folder: emelex
+            .home()
+            .join(config.prompt_cache_dir.as_deref().unwrap_or(Path::new(CACHE_FOLDER))),
+        key: format!("{id} {}", emelex.hardware()?.family()),
+        bytes: config.prompt_cache_disk_bytes,
+    });
+    Ok(())
 }
 
 impl fmt::Debug for Model {
@@ -140,6 +174,7 @@ impl Sizing {
         let mut settings =
             Settings::new(plan, self.limits(emelex, fit.context_tokens)?, fit.state_budget());
         settings.prompt_cache = self.prompt_cache;
+        settings.speculation = false;
         // A state that cannot rewind is kept both as it was and as it has become.
         settings.cache_entries = settings.cache_entries.max(2 * self.sequences);
         Ok(settings)

@@ -197,3 +197,38 @@ fn a_closed_pipe_ends_quietly_and_ctrl_c_with_130() {
     press_ctrl_c(&child);
     Outcome::from(child.wait_with_output().unwrap()).fails(130, &[]);
 }
+
+#[test]
+fn a_schema_holds_the_answer_or_the_command_fails() {
+    let home = Home::with_model(Checkpoint::greeting());
+    let write = |text: &str| std::fs::write(home.work().join("s.json"), text).unwrap();
+    write("\u{feff}{\r\n\"const\": 12\r\n}\r\n");
+    assert_eq!(home.run("generate Hello --schema s.json").succeeds().stdout, "12\n");
+    home.run("generate Hello --schema s.json --max-tokens 1").fails(1, &["cut"]);
+    for (text, status, cause) in
+        [("{", 1, "not JSON"), ("[]", 2, "object"), (r#"{"not": {}}"#, 1, "not")]
+    {
+        write(text);
+        home.run("generate Hello --schema s.json").fails(status, &[cause]);
+    }
+}
+
+#[test]
+fn a_prompt_is_cached_from_one_command_to_the_next_unless_that_is_switched_off() {
+    let home = Home::with_model(Checkpoint::greeting());
+    let is_cached = || {
+        let outcome = home.run(&format!("--json generate {}", "x".repeat(80))).succeeds();
+        assert_eq!(streamed(&outcome, "text"), GREETING);
+        outcome.last_record()["usage"]["cached_tokens"].as_u64() > Some(80)
+    };
+    assert_eq!([is_cached(), is_cached()], [false, true]);
+    for setting in
+        ["prompt_cache = false", "prompt_cache_disk_bytes = 0", "prompt_cache_dir = 'other'"]
+    {
+        home.configure(&format!("[inference]\n{setting}"));
+        assert!(!is_cached(), "{setting}");
+    }
+    assert!(is_cached() && home.path().join("other").is_dir());
+    std::fs::write(home.work().join(".emelex.toml"), "inference.prompt_cache_dir = 'x'").unwrap();
+    home.run("generate Hello").fails(1, &["project file", "prompt_cache_dir"]);
+}

@@ -40,3 +40,17 @@ async fn a_model_is_downloaded_loaded_and_asked_from_several_tasks()
     assert!(models.remove(installed.id()).is_err());
     Ok(())
 }
+
+#[tokio::test]
+async fn a_typed_value_is_extracted() -> Result<(), Box<dyn std::error::Error>> {
+    #[derive(Debug, PartialEq, serde::Deserialize, emelex::schemars::JsonSchema)]
+    struct Point {
+        x: u32,
+    }
+    let home = Home::with_model(Checkpoint::saying(r#"{"x":7}"#));
+    let models = Emelex::builder().home(home.path()).directory(home.work()).build()?.models()?;
+    let snapshot = models.resolve(home.snapshots()[0].parse::<emelex::model::Selector>()?)?;
+    let model = models.load(&snapshot, &Default::default())?;
+    assert_eq!(model.extract::<Point>(GenerationRequest::text("Hi")).await?, Point { x: 7 });
+    Ok(())
+}

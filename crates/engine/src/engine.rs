@@ -1,22 +1,24 @@
 //! The handle that checks and encodes requests, and passes them to the engine's thread.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
 use emelex_plan::Program;
-use emelex_prompt::{Codec, ReplyParser, Thinking};
+use emelex_prompt::{Codec, Constraints, ReplyParser, Thinking, ToolChoice};
 
+use crate::job::{Job, Place};
 use crate::output::{Bounds, Output};
 use crate::sampler::Sampler;
-use crate::sequence::Job;
+use crate::speculation::Drafter;
 use crate::worker::Worker;
-use crate::{Error, Generation, Options, Prompt, Request, Result, Settings};
+use crate::{Error, Event, Generation, Options, Prompt, Request, Result, Settings};
 
 /// Runs requests on one program, several at a time.
 ///
-/// Dropping it waits for the step under way, frees the program, and ends unfinished requests with
-/// [`Error::Stopped`].
+/// Dropping it waits for the step under way, ends unfinished requests with [`Error::Stopped`], writes
+/// the prompt cache to disk if it has one there, and frees the program.
 pub struct Engine {
     // Dropping the sender stops the thread, so it must come before the field that waits for it.
     jobs: flume::Sender<Job>,
@@ -24,17 +26,22 @@ pub struct Engine {
     codec: Option<Arc<Codec>>,
     context: usize,
     vocabulary: usize,
+    speculation: bool,
+    waiting: Arc<AtomicUsize>,
+    queue_limit: usize,
+    has_failed: Arc<AtomicBool>,
 }
 
 struct Joiner(Option<JoinHandle<()>>);
 
 /// A prompt as tokens.
+#[derive(Default)]
 struct Input {
     tokens: Vec<u32>,
     history: usize,
+    message_starts: Vec<usize>,
     parser: Option<ReplyParser>,
     score_from: Option<usize>,
-    submitted: Instant,
 }
 
 impl Engine {
@@ -55,16 +62,23 @@ impl Engine {
                 "a sequence needs {needed} bytes or more, but {budget} are free; use a smaller model"
             )));
         }
+        let (speculation, queue_limit) = (settings.speculation, settings.queue);
         let (jobs, queue) = flume::unbounded();
+        let has_failed = Arc::<AtomicBool>::default();
+        let failure = has_failed.clone();
         let thread = thread::Builder::new()
             .name("emelex-engine".into())
-            .spawn(move || Worker::new(program, settings).run(&queue));
+            .spawn(move || Worker::new(program, settings).run(&queue, &failure));
         Ok(Self {
             jobs,
             _thread: Joiner(Some(thread.map_err(emelex_plan::Error::Io)?)),
             codec,
             context,
             vocabulary,
+            speculation,
+            waiting: Arc::default(),
+            queue_limit,
+            has_failed,
         })
     }
 
@@ -78,16 +92,24 @@ impl Engine {
         self.codec.as_ref()
     }
 
-    /// Checks and tokenizes a request on the caller's thread, and queues it.
+    /// Checks and tokenizes a request and compiles its grammars on the caller's thread, and queues it.
     pub fn submit(&self, request: Request) -> Result<Generation> {
         let Request { prompt, mut options } = request;
-        let submitted = Instant::now();
+        let (place, submitted) = self.arrive()?;
         let codec = || {
             self.codec.as_ref().ok_or_else(|| {
                 Error::Invalid("the model has no tokenizer, so it takes no text".into())
             })
         };
-        let (tokens, history, parser) = match prompt {
+        let stop = options.stop.clone();
+        let plain = |tokens| {
+            Ok::<_, Error>(Input {
+                tokens,
+                parser: Some(codec()?.text_parser(&stop)?),
+                ..Input::default()
+            })
+        };
+        let input = match prompt {
             Prompt::Chat(chat) => {
                 let has_switch = codec()?
                     .template()
@@ -95,18 +117,32 @@ impl Engine {
                 if chat.thinking == Thinking::Off && !has_switch {
                     options.thinking_budget = Some(0);
                 }
-                let encoded = codec()?.encode_chat(&chat, &options.stop)?;
-                (encoded.tokens, encoded.history, Some(encoded.parser))
+                let encoded = codec()?.encode_chat(&chat, &stop)?;
+                Input {
+                    tokens: encoded.tokens,
+                    history: encoded.history,
+                    message_starts: encoded.message_starts,
+                    parser: Some(encoded.parser),
+                    score_from: None,
+                }
             }
-            Prompt::Text(text) => {
-                (codec()?.tokenizer().encode(&text)?, 0, Some(codec()?.text_parser(&options.stop)?))
+            Prompt::Tokens(tokens) if self.codec.is_none() && !needs_text(&options) => {
+                Input { tokens, ..Input::default() }
             }
-            Prompt::Tokens(tokens) if self.codec.is_none() && options.stop.is_empty() => {
-                (tokens, 0, None)
-            }
-            Prompt::Tokens(tokens) => (tokens, 0, Some(codec()?.text_parser(&options.stop)?)),
+            Prompt::Tokens(tokens) => plain(tokens)?,
+            Prompt::Text(text) => plain(codec()?.tokenizer().encode(&text)?)?,
         };
-        self.queue(Input { tokens, history, parser, score_from: None, submitted }, &options)
+        self.queue(input, &options, place, submitted)
+    }
+
+    /// Whether the device has failed, so that only a new engine can answer.
+    pub fn has_failed(&self) -> bool {
+        self.has_failed.load(Ordering::Relaxed)
+    }
+
+    /// The number of requests that wait to start.
+    pub fn waiting(&self) -> usize {
+        self.waiting.load(Ordering::Relaxed)
     }
 
     /// Finds the log-probability of each of `tokens[from..]`, given the tokens before it.
@@ -119,18 +155,24 @@ impl Engine {
                 "cannot score from token {from} of {count}: a scored token needs one before it"
             )));
         }
-        let input = Input {
-            tokens,
-            history: 0,
-            parser: None,
-            score_from: Some(from),
-            submitted: Instant::now(),
-        };
-        self.queue(input, &Options { max_tokens: Some(0), ..Options::default() })
+        let (place, submitted) = self.arrive()?;
+        let input = Input { tokens, score_from: Some(from), ..Input::default() };
+        self.queue(input, &Options { max_tokens: Some(0), ..Options::default() }, place, submitted)
     }
 
-    fn queue(&self, input: Input, options: &Options) -> Result<Generation> {
-        let Input { tokens, history, parser, score_from, submitted } = input;
+    /// A full queue refuses a request before any work is spent on it.
+    fn arrive(&self) -> Result<(Place, Instant)> {
+        Ok((Place::take(&self.waiting, self.queue_limit)?, Instant::now()))
+    }
+
+    fn queue(
+        &self,
+        input: Input,
+        options: &Options,
+        place: Place,
+        submitted: Instant,
+    ) -> Result<Generation> {
+        let Input { tokens, history, message_starts, mut parser, score_from } = input;
         let (prompt_len, context) = (tokens.len(), self.context);
         let sampler = Sampler::new(
             options,
@@ -156,12 +198,34 @@ impl Engine {
             stop_tokens: stop_tokens.copied().filter(|_| !options.ignore_stop_tokens).collect(),
             thinking_budget: options.thinking_budget,
         };
+        let Options { schema, tool_choice, single_call, .. } = options;
+        let constraints =
+            Constraints { schema: schema.as_ref(), tool_choice, single_call: *single_call };
+        let warnings = match (&self.codec, &mut parser) {
+            (Some(codec), Some(parser)) => codec.constrain(parser, constraints)?,
+            _ => Vec::new(),
+        };
         let (output, generation) = Output::new(parser, bounds, prompt_len, submitted);
-        self.jobs
-            .send(Job { tokens, prompt_len, history, score_from, sampler, output })
-            .map_err(|_| Error::Stopped)?;
+        warnings.into_iter().for_each(|warning| output.send(Event::Warning(warning)));
+        let (drafter, place) = (self.speculation.then(Drafter::new), Some(place));
+        let job = Job {
+            tokens,
+            prompt_len,
+            history,
+            message_starts,
+            score_from,
+            sampler,
+            drafter,
+            output,
+            place,
+        };
+        self.jobs.send(job).map_err(|_| Error::Stopped)?;
         Ok(generation)
     }
+}
+
+fn needs_text(options: &Options) -> bool {
+    !options.stop.is_empty() || options.schema.is_some() || options.tool_choice != ToolChoice::Auto
 }
 
 impl Drop for Joiner {

@@ -17,6 +17,12 @@ pub enum Error {
         /// The tokens that one sequence may hold.
         context: usize,
     },
+    /// Too many requests are waiting. The same request may succeed later.
+    #[error("{limit} requests are already waiting for the model; try again later")]
+    QueueFull {
+        /// How many may wait.
+        limit: usize,
+    },
     /// Something in the request or the settings is out of range.
     #[error("{0}")]
     Invalid(String),

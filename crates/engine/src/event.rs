@@ -21,12 +21,23 @@ pub enum Event {
     Text(String),
     /// More of the reasoning, in whole characters.
     Reasoning(String),
+    /// A call has begun. Its arguments follow, and then [`Event::ToolCall`] or [`Event::BrokenCall`].
+    CallStarted {
+        /// The id that the call will have.
+        id: String,
+        /// The tool's name.
+        name: String,
+    },
+    /// More of the JSON of the open call's arguments.
+    CallArguments(String),
     /// A complete call.
     ToolCall(ToolCall),
     /// The text of a call that was cut off or cannot be read. It must not be run.
     BrokenCall(String),
     /// A token was sampled. This comes before the token's text.
     Logprobs(Logprobs),
+    /// Something that the user should know, though the request goes on.
+    Warning(String),
     /// The request has ended.
     Completed(Completion),
 }
@@ -36,6 +47,8 @@ impl From<Part> for Event {
         match part {
             Part::Text(text) => Self::Text(text),
             Part::Reasoning(text) => Self::Reasoning(text),
+            Part::CallStarted { id, name } => Self::CallStarted { id, name },
+            Part::CallArguments(json) => Self::CallArguments(json),
             Part::ToolCall(call) => Self::ToolCall(call),
             Part::BrokenCall(text) => Self::BrokenCall(text),
         }
@@ -73,6 +86,24 @@ pub struct Completion {
     pub tokens: Vec<u32>,
     /// What [`Engine::score`](crate::Engine::score) found; empty for other requests.
     pub prompt_logprobs: Vec<f32>,
+    /// The stop string that ended it, if one did.
+    pub stop_string: Option<String>,
+    /// How many of the tokens that it wrote were reasoning.
+    pub reasoning_tokens: usize,
+    /// What speculation did.
+    pub drafts: Drafts,
+    /// The first prompt token that differs from the closest cached sequence, if one does. It shows
+    /// where a client or a template has rewritten history.
+    pub diverged_at: Option<usize>,
+}
+
+/// The tokens that were guessed ahead of the model.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Drafts {
+    /// All that were checked.
+    pub proposed: usize,
+    /// Those that the model drew too.
+    pub accepted: usize,
 }
 
 /// Why a request ended.

@@ -33,6 +33,8 @@ pub struct Reply {
     pub broken_calls: Vec<String>,
     /// One entry for each sampled token, if they were asked for.
     pub logprobs: Vec<Logprobs>,
+    /// What the user should know.
+    pub warnings: Vec<String>,
     /// How the request ended.
     pub completion: Completion,
 }
@@ -107,9 +109,11 @@ impl Reply {
     pub fn from_events(events: impl IntoIterator<Item = Event>) -> Result<Self> {
         let (mut text, mut reasoning) = (String::new(), String::new());
         let (mut tool_calls, mut broken_calls, mut logprobs) = (Vec::new(), Vec::new(), Vec::new());
+        let mut warnings = Vec::new();
         for event in events {
             match event {
-                Event::Progress { .. } => {}
+                Event::Progress { .. } | Event::CallStarted { .. } | Event::CallArguments(_) => {}
+                Event::Warning(warning) => warnings.push(warning),
                 Event::Text(more) => text += &more,
                 Event::Reasoning(more) => reasoning += &more,
                 Event::ToolCall(call) => tool_calls.push(call),
@@ -122,6 +126,7 @@ impl Reply {
                         tool_calls,
                         broken_calls,
                         logprobs,
+                        warnings,
                         completion,
                     });
                 }

@@ -5,8 +5,11 @@ use std::time::Instant;
 use emelex_prompt::{Part, ReplyParser};
 
 use crate::{
-    Canceller, Completion, Error, Event, FinishReason, Generation, Result, Timings, Usage,
+    Canceller, Completion, Drafts, Error, Event, FinishReason, Generation, Result, Timings, Usage,
 };
+
+/// A shorter prompt says little about the speed of reading.
+const TIMED_TOKENS: usize = 256;
 
 /// When a reply ends, and when its reasoning does.
 pub(crate) struct Bounds {
@@ -23,7 +26,9 @@ pub(crate) struct Output {
     usage: Usage,
     reasoning_tokens: usize,
     has_replaced_stop: bool,
-    has_calls: bool,
+    drafts: Drafts,
+    diverged_at: Option<usize>,
+    processed: Option<usize>,
     submitted: Instant,
     started: Option<Instant>,
     first_token: Option<Instant>,
@@ -47,7 +52,9 @@ impl Output {
             usage: Usage { prompt_tokens, ..Usage::default() },
             reasoning_tokens: 0,
             has_replaced_stop: false,
-            has_calls: false,
+            drafts: Drafts::default(),
+            diverged_at: None,
+            processed: None,
             submitted,
             started: None,
             first_token: None,
@@ -64,36 +71,65 @@ impl Output {
         self.bounds.max_tokens - self.usage.completion_tokens
     }
 
-    pub fn start(&mut self, cached: usize) {
-        self.usage.cached_tokens = cached;
-        self.started = Some(Instant::now());
-        self.progress(cached);
+    /// Notes the first start of a request, which may be set aside and started again.
+    pub fn start(&mut self, cached: usize, diverged_at: Option<usize>) {
+        if self.started.is_none() {
+            (self.usage.cached_tokens, self.diverged_at) = (cached, diverged_at);
+            self.started = Some(Instant::now());
+            self.progress(cached);
+        }
     }
 
-    pub fn progress(&self, processed: usize) {
-        self.send(Event::Progress {
-            processed,
-            total: self.usage.prompt_tokens,
-            cached: self.usage.cached_tokens,
-        });
+    pub fn progress(&mut self, processed: usize) {
+        if Some(processed) > self.processed {
+            self.processed = Some(processed);
+            let Usage { prompt_tokens: total, cached_tokens: cached, .. } = self.usage;
+            self.send(Event::Progress { processed, total, cached });
+        }
     }
 
     pub fn note_draw(&mut self) {
         self.first_token.get_or_insert_with(Instant::now);
     }
 
+    pub fn note_draft(&mut self, proposed: usize, accepted: usize) {
+        self.drafts.proposed += proposed;
+        self.drafts.accepted += accepted;
+    }
+
+    /// How long each token of a long prompt took.
+    pub fn seconds_per_token(&self) -> Option<f64> {
+        let read = self.usage.prompt_tokens - self.usage.cached_tokens;
+        let seconds = (self.first_token? - self.started?).as_secs_f64();
+        (read >= TIMED_TOKENS).then(|| seconds / read as f64)
+    }
+
+    pub fn is_constrained(&self) -> bool {
+        self.parser.as_ref().is_some_and(ReplyParser::is_constrained)
+    }
+
+    /// Rules out the tokens that the grammar in force forbids.
+    pub fn mask(&mut self, logits: &mut [f32]) -> Result<()> {
+        Ok(self.parser.as_mut().map_or(Ok(()), |parser| parser.mask(logits))?)
+    }
+
+    /// Whether the next token may be replaced, or may begin a grammar.
+    pub fn may_intervene(&self) -> bool {
+        self.replaces_stop() || self.parser.as_ref().is_some_and(ReplyParser::has_grammars)
+    }
+
     /// Whether a stop token would be replaced now. A model that stops mid-thought would leave the
     /// answer empty, so once it is made to end its reasoning instead.
-    pub fn replaces_stop(&self) -> bool {
+    fn replaces_stop(&self) -> bool {
         self.is_reasoning() && !self.has_replaced_stop && !self.bounds.stop_tokens.is_empty()
     }
 
     /// The tokens to write instead of a drawn one.
     pub fn replacement(&mut self, token: u32) -> Option<Vec<u32>> {
-        let parser = self
-            .parser
-            .as_ref()
-            .filter(|_| self.replaces_stop() && self.bounds.stop_tokens.contains(&token))?;
+        let parser = self.parser.as_ref()?;
+        if !(self.replaces_stop() && self.bounds.stop_tokens.contains(&token)) {
+            return parser.amendment(token);
+        }
         self.has_replaced_stop = true;
         Some(parser.end_of_reasoning().into())
     }
@@ -125,7 +161,8 @@ impl Output {
         let finished = Instant::now();
         let parts = self.parser.as_mut().map(|parser| parser.finish(reason != FinishReason::Stop));
         self.send_parts(parts);
-        let finish_reason = if reason == FinishReason::Stop && self.has_calls {
+        let has_calls = self.parser.as_ref().is_some_and(ReplyParser::has_calls);
+        let finish_reason = if reason == FinishReason::Stop && has_calls {
             FinishReason::ToolCalls
         } else {
             reason
@@ -142,6 +179,10 @@ impl Output {
             timings,
             tokens,
             prompt_logprobs,
+            stop_string: self.parser.as_ref().and_then(ReplyParser::stop_string).map(Into::into),
+            reasoning_tokens: self.reasoning_tokens,
+            drafts: self.drafts,
+            diverged_at: self.diverged_at,
         }));
     }
 
@@ -154,11 +195,8 @@ impl Output {
         self.events.send(Ok(event)).ok();
     }
 
-    fn send_parts(&mut self, parts: Option<Vec<Part>>) {
-        for part in parts.into_iter().flatten() {
-            self.has_calls |= matches!(part, Part::ToolCall(_));
-            self.send(part.into());
-        }
+    fn send_parts(&self, parts: Option<Vec<Part>>) {
+        parts.into_iter().flatten().for_each(|part| self.send(part.into()));
     }
 
     fn is_reasoning(&self) -> bool {

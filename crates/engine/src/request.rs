@@ -1,6 +1,7 @@
 //! What callers ask for.
 
-use emelex_prompt::Chat;
+use emelex_prompt::{Chat, ToolChoice};
+use serde_json::Value;
 
 use crate::{Error, Result};
 
@@ -61,6 +62,12 @@ pub struct Options {
     pub thinking_budget: Option<usize>,
     /// Reports each sampled token's log-probability, with this many of the likeliest tokens.
     pub logprobs: Option<usize>,
+    /// Holds the answer to this JSON Schema. The prompt is not changed, so it should ask for JSON.
+    pub schema: Option<Value>,
+    /// Whether a tool must be called.
+    pub tool_choice: ToolChoice,
+    /// Ends the reply with its first call.
+    pub single_call: bool,
 }
 
 impl Options {
@@ -85,6 +92,9 @@ impl Options {
             return Err(Error::Invalid(format!(
                 "{count} log-probabilities a token were asked for, but the limit is {MAX_LOGPROBS}"
             )));
+        }
+        if self.schema.as_ref().is_some_and(|schema| !schema.is_object() && *schema != true) {
+            return Err(Error::Invalid("a JSON Schema must be an object".into()));
         }
         if self.stop.len() > MAX_STOP_STRINGS
             || self.stop.iter().any(|stop| !(1..=MAX_STOP_BYTES).contains(&stop.len()))

@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 
-use emelex_plan::{Sampling, Want};
+use emelex_plan::Sampling;
 use emelex_prompt::SamplingDefaults;
 
 use crate::{Candidate, Error, Logprobs, Options, Result};
 
 pub(crate) struct Sampler {
-    sampling: Sampling,
+    pub sampling: Sampling,
     penalties: Option<Penalties>,
     top_logprobs: Option<usize>,
 }
@@ -53,20 +53,19 @@ impl Sampler {
         self.penalties.is_some() || self.top_logprobs.is_some()
     }
 
-    pub fn want(&self) -> Want {
-        if self.needs_logits() {
-            Want::Logits { rows: 1 }
-        } else {
-            Want::Tokens { rows: 1, sampling: self.sampling }
-        }
-    }
-
-    pub fn draw(&self, mut logits: Vec<f32>, position: usize) -> Result<(u32, Option<Logprobs>)> {
-        let unpenalized = self.top_logprobs.map(|count| (count, logits.clone()));
+    /// Draws from `logits`, after the penalties and `mask` have changed them.
+    pub fn draw(
+        &self,
+        logits: &mut [f32],
+        position: usize,
+        mask: impl FnOnce(&mut [f32]) -> Result<()>,
+    ) -> Result<(u32, Option<Logprobs>)> {
+        let unpenalized = self.top_logprobs.map(|count| (count, logits.to_vec()));
         if let Some(penalties) = &self.penalties {
-            penalties.apply(&mut logits);
+            penalties.apply(logits);
         }
-        let token = self.sampling.sample(&logits, position);
+        mask(logits)?;
+        let token = self.sampling.sample(logits, position);
         let Some((count, logits)) = unpenalized else { return Ok((token, None)) };
         let candidate = candidates(&logits, position)?;
         let top = likeliest(&logits, count).into_iter().map(&candidate).collect::<Result<_>>()?;

@@ -6,6 +6,8 @@ use emelex_plan::Limits;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Demand {
     pub tokens: usize,
+    /// The guessed tokens that may follow, each with a row of its own.
+    pub draft: usize,
     pub outputs: Outputs,
     pub is_decoding: bool,
 }
@@ -23,11 +25,14 @@ pub(crate) enum Outputs {
 pub(crate) struct Grant {
     /// The index of its demand.
     pub index: usize,
+    /// The draft included.
     pub tokens: usize,
+    pub draft: usize,
     pub rows: usize,
 }
 
 /// Fills a step: decodes first, so that no prompt stalls a reply, then prompts, oldest first.
+/// Drafts share what is left.
 pub(crate) fn schedule(demands: &[Option<Demand>], limits: &Limits) -> Vec<Grant> {
     let mut queue: Vec<_> = demands
         .iter()
@@ -46,14 +51,25 @@ pub(crate) fn schedule(demands: &[Option<Demand>], limits: &Limits) -> Vec<Grant
         };
         free_tokens -= tokens;
         free_rows -= rows;
-        (tokens > 0).then_some(Grant { index, tokens, rows })
+        (tokens > 0).then_some(Grant { index, tokens, draft: 0, rows })
     });
-    grants.collect()
+    let mut grants: Vec<Grant> = grants.collect();
+    let wish = |grant: &Grant| demands[grant.index].map_or(0, |demand| demand.draft);
+    let mut drafting: Vec<&mut Grant> = grants.iter_mut().filter(|grant| wish(grant) > 0).collect();
+    drafting.sort_by_key(|grant| wish(grant));
+    let mut free = free_tokens.min(free_rows);
+    for (left, grant) in (1..=drafting.len()).rev().zip(drafting) {
+        grant.draft = wish(grant).min(free.div_ceil(left));
+        grant.tokens += grant.draft;
+        grant.rows += grant.draft;
+        free -= grant.draft;
+    }
+    grants
 }
 
 /// Whether one more sequence may run beside those that have reserved `running` bytes.
 ///
-/// Each reserves its greatest size, and all fit in one step, so none ever waits for another.
+/// All that run fit in one step, so none ever waits for another.
 pub(crate) fn admits(running: &[u64], bytes: u64, budget: u64, limits: &Limits) -> bool {
     running.len() < limits.step_outputs.min(limits.step_tokens)
         && running.iter().fold(bytes, |sum, &held| sum.saturating_add(held)) <= budget
@@ -69,13 +85,28 @@ mod tests {
 
     #[test]
     fn decodes_go_first_and_the_oldest_prompt_takes_the_rest() {
-        let prompt = Some(Demand { tokens: 100, outputs: Outputs::Last, is_decoding: false });
-        let decode = Some(Demand { tokens: 1, outputs: Outputs::Last, is_decoding: true });
+        let prompt =
+            Some(Demand { tokens: 100, draft: 0, outputs: Outputs::Last, is_decoding: false });
+        let decode =
+            Some(Demand { tokens: 1, draft: 0, outputs: Outputs::Last, is_decoding: true });
         let grants = schedule(&[prompt, None, prompt, decode], &limits(16, 4));
         assert_eq!(
             grants,
-            [Grant { index: 3, tokens: 1, rows: 1 }, Grant { index: 0, tokens: 15, rows: 0 }]
+            [
+                Grant { index: 3, tokens: 1, draft: 0, rows: 1 },
+                Grant { index: 0, tokens: 15, draft: 0, rows: 0 }
+            ]
         );
+    }
+
+    #[test]
+    fn drafts_share_the_rows_that_are_left() {
+        let drafting =
+            |draft| Some(Demand { tokens: 1, draft, outputs: Outputs::Last, is_decoding: true });
+        let grants = schedule(&[30, 0, 2, 30].map(drafting), &limits(64, 16));
+        let shares: Vec<_> =
+            grants.iter().map(|grant| (grant.tokens, grant.draft, grant.rows)).collect();
+        assert_eq!(shares, [(6, 5, 6), (1, 0, 1), (3, 2, 3), (6, 5, 6)]);
     }
 
     #[test]
@@ -87,6 +118,7 @@ mod tests {
             let demand = |_| {
                 Some(Demand {
                     tokens: rng.usize(1..40),
+                    draft: 0,
                     outputs: kinds[rng.usize(..3)],
                     is_decoding: rng.bool(),
                 })

@@ -1,39 +1,30 @@
-//! One request's tokens, and how far the program has got with them.
+//! How far the program has got with one job.
 
-use emelex_plan::{Entry, Feed, Program, Sampling, StateId, Want};
+use emelex_plan::{Entry, Feed, Output, Program, Sampling, StateId, Want};
 
-use crate::output::Output;
-use crate::sampler::{Sampler, candidates};
+use crate::job::Job;
+use crate::sampler::candidates;
 use crate::scheduler::{Demand, Grant, Outputs};
+use crate::speculation::{Earlier, Prices};
 use crate::{Error, Event, FinishReason, Result};
-
-/// A request that is ready to run.
-pub(crate) struct Job {
-    /// The prompt, then the reply so far.
-    pub tokens: Vec<u32>,
-    pub prompt_len: usize,
-    /// The prefix that the conversation's next prompt is likely to share.
-    pub history: usize,
-    /// The first token to score, which makes this a request that writes nothing.
-    pub score_from: Option<usize>,
-    pub sampler: Sampler,
-    pub output: Output,
-}
 
 /// A job that has a state.
 pub(crate) struct Sequence {
     pub job: Job,
     pub state: StateId,
-    /// The bytes that the state may grow to.
-    pub reserved: u64,
-    /// The tokens submitted. This is one more than are known while a step runs ahead.
+    /// The tokens submitted. Some are not known yet while a step runs ahead or checks a draft.
     fed: usize,
-    /// The draws that were submitted and are still wanted.
+    /// The entries that were submitted to draw tokens and are still wanted.
     draws: usize,
-    /// Changes when the engine writes tokens itself, which voids the draws under way.
+    /// Changes when the draws under way become void.
     epoch: usize,
-    snapshot_at: Option<usize>,
-    scores: Vec<f32>,
+    /// The lengths at which to copy the state, the next one last.
+    snapshot_points: Vec<usize>,
+    /// The last token and a draft, for the next step.
+    proposal: Vec<u32>,
+    /// The draft that is being checked.
+    draft: Vec<u32>,
+    pub scores: Vec<f32>,
 }
 
 /// What a sequence put into a step, which is needed to read the step's output.
@@ -46,37 +37,17 @@ pub(crate) struct Ticket {
     epoch: usize,
 }
 
-impl Job {
-    /// The greatest length that the sequence can reach.
-    pub fn capacity(&self) -> usize {
-        self.tokens.len() + self.output.remaining()
-    }
-
-    /// The tokens whose logits nobody needs, so that a cached state may stand for them.
-    pub fn skippable(&self) -> &[u32] {
-        &self.tokens[..self.score_from.unwrap_or(self.prompt_len) - 1]
-    }
-}
-
 impl Sequence {
-    pub fn new(
-        mut job: Job,
-        state: StateId,
-        cached: usize,
-        reserved: u64,
-        snapshots: bool,
-    ) -> Self {
-        job.output.start(cached);
-        let snapshot_at = Some(job.history.min(job.skippable().len()))
-            .filter(|&length| snapshots && length > cached);
+    pub fn new(job: Job, state: StateId, cached: usize, snapshot_points: Vec<usize>) -> Self {
         Self {
             job,
             state,
-            reserved,
             fed: cached,
             draws: 0,
             epoch: 0,
-            snapshot_at,
+            snapshot_points,
+            proposal: Vec::new(),
+            draft: Vec::new(),
             scores: Vec::new(),
         }
     }
@@ -86,57 +57,76 @@ impl Sequence {
         self.fed
     }
 
-    /// The tokens that the state holds, unless its last one has not been collected.
-    pub fn held(&self) -> Option<&[u32]> {
-        self.job.tokens.get(..self.fed)
+    pub fn is_decoding(&self) -> bool {
+        self.fed >= self.job.prompt_len
     }
 
-    /// Says, once, that the state has reached the place where it should be copied.
+    /// The known tokens that the state begins with.
+    pub fn held(&self) -> &[u32] {
+        &self.job.tokens[..self.fed.min(self.job.tokens.len())]
+    }
+
+    /// Says, once, that the state has reached a place where it should be copied.
     pub fn take_snapshot_point(&mut self) -> bool {
-        self.snapshot_at.take_if(|length| *length == self.fed).is_some()
+        self.snapshot_points.pop_if(|length| *length == self.fed).is_some()
     }
 
-    pub fn demand(&self) -> Option<Demand> {
-        let job = &self.job;
-        if self.fed >= job.tokens.len() {
-            let runs_ahead =
-                self.draws == 1 && job.output.remaining() > 1 && !job.sampler.needs_logits();
-            return runs_ahead.then_some(Demand {
-                tokens: 1,
-                outputs: Outputs::Last,
-                is_decoding: true,
-            });
+    /// What this sequence would feed now, with a draft of at most `longest` tokens.
+    pub fn demand(&mut self, earlier: &Earlier, prices: Prices, longest: usize) -> Option<Demand> {
+        let (job, is_decoding) = (&self.job, self.is_decoding());
+        let pending = job.tokens.len().saturating_sub(self.fed);
+        let drafter =
+            job.drafter.as_ref().filter(|_| is_decoding && pending <= 1 && self.draft.is_empty());
+        let longest = longest.min(job.output.remaining().saturating_sub(1));
+        let draft = drafter.map(|drafter| drafter.draft(&job.tokens, earlier, prices, longest));
+        let draft = draft.unwrap_or_default();
+        if pending == 0 {
+            // Waiting for the draw is what allows a draft in the step after it.
+            let runs_ahead = self.draws == 1
+                && self.draft.is_empty()
+                && draft.is_empty()
+                && job.output.remaining() > 1
+                && !job.needs_logits();
+            let demand = Demand { tokens: 1, draft: 0, outputs: Outputs::Last, is_decoding: true };
+            return runs_ahead.then_some(demand);
         }
-        let (end, outputs) = match (self.snapshot_at, job.score_from) {
-            (Some(length), _) => (length, Outputs::None),
+        let (end, outputs) = match (self.snapshot_points.last(), job.score_from) {
+            (Some(&length), _) => (length, Outputs::None),
             (_, Some(first)) if self.fed + 1 < first => (first - 1, Outputs::None),
             (_, Some(_)) => (job.prompt_len, Outputs::Each),
             _ if job.output.remaining() == 0 => (job.tokens.len(), Outputs::None),
             _ => (job.tokens.len(), Outputs::Last),
         };
-        Some(Demand { tokens: end - self.fed, outputs, is_decoding: self.fed >= job.prompt_len })
+        self.proposal = [&job.tokens[self.fed..][..1], &draft].concat();
+        Some(Demand { tokens: end - self.fed, draft: draft.len(), outputs, is_decoding })
     }
 
     pub fn entry(&self, grant: Grant, rewinds_freely: bool) -> Entry<'_> {
-        let known = self.job.tokens.get(self.fed..self.fed + grant.tokens);
+        let known = match grant.draft {
+            0 => self.job.tokens.get(self.fed..self.fed + grant.tokens),
+            _ => self.proposal.get(..grant.tokens),
+        };
         let want = match grant.rows {
             0 => Want::Nothing,
-            rows if self.job.score_from.is_some() => Want::Logits { rows },
-            _ => self.job.sampler.want(),
+            rows if self.job.score_from.is_some() || self.job.needs_logits() => {
+                Want::Logits { rows }
+            }
+            rows => Want::Tokens { rows, sampling: self.job.sampler.sampling },
         };
-        // A token that is fed unseen may turn out to be one that must be replaced.
-        let tentative = known.is_none() && !rewinds_freely && self.job.output.replaces_stop();
+        // A token that is fed unseen may turn out to be one that must be replaced or fed again.
+        let may_undo = grant.draft > 0 || known.is_none() && self.job.output.may_intervene();
         Entry {
             state: self.state,
             feed: known.map_or(Feed::Sampled, Feed::Tokens),
             want,
-            tentative,
+            tentative: may_undo && !rewinds_freely,
         }
     }
 
     pub fn submitted(&mut self, grant: Grant) -> Ticket {
         self.fed += grant.tokens;
         self.draws += usize::from(grant.rows > 0 && self.job.score_from.is_none());
+        self.draft.extend(self.proposal.drain(..).skip(1).take(grant.draft));
         Ticket {
             state: self.state,
             start: self.fed - grant.tokens,
@@ -150,76 +140,102 @@ impl Sequence {
     pub fn collected(
         &mut self,
         ticket: Ticket,
-        output: emelex_plan::Output,
+        output: Output,
         program: &mut dyn Program,
+        earlier: &Earlier,
     ) -> Result<Option<FinishReason>> {
         if ticket.start < self.job.prompt_len {
             self.job.output.progress(ticket.end.min(self.job.prompt_len));
         }
-        let token = match output {
+        match output {
             _ if ticket.epoch != self.epoch => return Ok(None),
-            emelex_plan::Output::Nothing if ticket.rows == 0 => None,
-            emelex_plan::Output::Logits(logits) if self.job.score_from.is_some() => {
-                self.score(ticket, &logits).map(|()| None)?
+            Output::Nothing if ticket.rows == 0 => {}
+            Output::Logits(logits) if self.job.score_from.is_some() => {
+                self.score(ticket, &logits)?
             }
-            emelex_plan::Output::Logits(logits) => {
-                let (token, logprobs) = self.job.sampler.draw(logits, ticket.end)?;
-                logprobs
-                    .into_iter()
-                    .for_each(|logprobs| self.job.output.send(Event::Logprobs(logprobs)));
-                Some(token)
+            output => return self.accept(ticket, output, program, earlier),
+        }
+        Ok((ticket.end == self.job.capacity()).then_some(FinishReason::Length))
+    }
+
+    /// Writes the tokens that must come next, if there are any.
+    pub fn steer(&mut self, earlier: &Earlier) -> Option<FinishReason> {
+        let forced = self.job.output.forced().filter(|_| self.job.output.remaining() > 0)?;
+        self.force(forced, earlier)
+    }
+
+    /// Takes the draws for as long as the token that was fed before each is the one that was drawn.
+    ///
+    /// The noise of a draw depends only on its position, so this gives what plain decoding gives.
+    fn accept(
+        &mut self,
+        ticket: Ticket,
+        mut output: Output,
+        program: &mut dyn Program,
+        earlier: &Earlier,
+    ) -> Result<Option<FinishReason>> {
+        self.draws -= 1;
+        self.job.output.note_draw();
+        let draft = std::mem::take(&mut self.draft);
+        let first = ticket.end - draft.len();
+        let (mut sound, mut ending) = (first, None);
+        for row in 0..ticket.rows {
+            let token = self.draw(&mut output, row, ticket.rows)?;
+            if let Some(replacement) = self.job.output.replacement(token) {
+                ending = self.force(replacement, earlier);
+                break;
             }
-            emelex_plan::Output::Tokens(tokens) if tokens.len() == 1 => Some(tokens[0]),
+            ending = self.job.write(token, earlier).or_else(|| self.steer(earlier));
+            let was_fed = draft.is_empty() || draft.get(row) == Some(&token);
+            // The device has drawn the next token without the grammar that this one began.
+            let needs_mask = matches!(output, Output::Tokens(_)) && self.job.needs_logits();
+            if !was_fed || needs_mask {
+                break;
+            }
+            sound += 1;
+            if ending.is_some() || ticket.epoch != self.epoch {
+                break;
+            }
+        }
+        self.job.output.note_draft(draft.len(), draft.len().min(sound - first));
+        if self.fed > sound {
+            program.truncate(self.state, sound)?;
+            self.fed = sound;
+            self.void_draws();
+        }
+        Ok(ending)
+    }
+
+    fn draw(&mut self, output: &mut Output, row: usize, rows: usize) -> Result<u32> {
+        let Job { tokens, sampler, output: events, .. } = &mut self.job;
+        let position = tokens.len();
+        let token = match output {
+            Output::Tokens(tokens) if tokens.len() == rows => tokens[row],
+            Output::Logits(logits) if rows > 0 => {
+                let width = logits.len() / rows;
+                let logits = &mut logits[row * width..][..width];
+                let (token, logprobs) =
+                    sampler.draw(logits, position, |logits| events.mask(logits))?;
+                logprobs.into_iter().for_each(|logprobs| events.send(Event::Logprobs(logprobs)));
+                token
+            }
             _ => {
                 return Err(Error::Internal(
                     "the backend's output is not what the step asked for".into(),
                 ));
             }
         };
-        match token {
-            Some(Sampling::NO_TOKEN) => Err(Error::InvalidLogits { position: ticket.end }),
-            Some(token) => self.accept(token, program),
-            None => Ok((ticket.end == self.job.capacity()).then_some(FinishReason::Length)),
-        }
+        if token == Sampling::NO_TOKEN { Err(Error::InvalidLogits { position }) } else { Ok(token) }
     }
 
-    /// Writes the tokens that must come next, if there are any.
-    pub fn steer(&mut self) -> Option<FinishReason> {
-        let forced = self.job.output.forced().filter(|_| self.job.output.remaining() > 0)?;
-        self.force(forced)
+    fn force(&mut self, tokens: Vec<u32>, earlier: &Earlier) -> Option<FinishReason> {
+        self.void_draws();
+        tokens.into_iter().find_map(|token| self.job.write(token, earlier))
     }
 
-    pub fn complete(&mut self, reason: FinishReason) {
-        self.job.output.complete(
-            reason,
-            self.job.tokens[self.job.prompt_len..].into(),
-            std::mem::take(&mut self.scores),
-        );
-    }
-
-    fn accept(&mut self, token: u32, program: &mut dyn Program) -> Result<Option<FinishReason>> {
-        self.draws -= 1;
-        self.job.output.note_draw();
-        let Some(replacement) = self.job.output.replacement(token) else {
-            return Ok(self.write(token).or_else(|| self.steer()));
-        };
-        if self.fed > self.job.tokens.len() {
-            self.fed = self.job.tokens.len();
-            program.truncate(self.state, self.fed)?;
-        }
-        Ok(self.force(replacement))
-    }
-
-    fn force(&mut self, tokens: Vec<u32>) -> Option<FinishReason> {
+    fn void_draws(&mut self) {
         self.epoch += 1;
         self.draws = 0;
-        tokens.into_iter().find_map(|token| self.write(token))
-    }
-
-    fn write(&mut self, token: u32) -> Option<FinishReason> {
-        self.job.tokens.push(token);
-        self.job.sampler.record(token);
-        self.job.output.write(token)
     }
 
     fn score(&mut self, ticket: Ticket, logits: &[f32]) -> Result<()> {

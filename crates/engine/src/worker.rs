@@ -1,19 +1,30 @@
 //! The engine's thread: admits jobs, submits steps and hands out their outputs.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use emelex_plan::{Program, StateId};
 
 use crate::cache::Cache;
 use crate::error::contain;
+use crate::job::Job;
 use crate::scheduler::{self, Grant};
-use crate::sequence::{Job, Sequence, Ticket};
-use crate::{Error, FinishReason, Result, Settings};
+use crate::sequence::{Sequence, Ticket};
+use crate::speculation::{Earlier, Prices};
+use crate::{Error, Event, FinishReason, Result, Settings};
+
+/// An agent's next turn often follows at once, and would make a saved state obsolete.
+const IDLE_BEFORE_SAVING: Duration = Duration::from_secs(2);
+/// The growth that a running sequence has memory set aside for.
+const HEADROOM_TOKENS: usize = 512;
 
 pub(crate) struct Worker {
     program: Box<dyn Program>,
     settings: Settings,
     cache: Cache,
+    earlier: Earlier,
+    headroom: usize,
     waiting: VecDeque<Job>,
     running: Vec<Sequence>,
     /// The uncollected steps, oldest first. A sequence that has ended leaves its tickets empty.
@@ -25,6 +36,8 @@ impl Worker {
         Self {
             program,
             cache: Cache::new(&settings),
+            earlier: Earlier::new(),
+            headroom: HEADROOM_TOKENS.min(settings.context() / 8).max(settings.limits.step_outputs),
             settings,
             waiting: VecDeque::new(),
             running: Vec::new(),
@@ -33,14 +46,15 @@ impl Worker {
     }
 
     /// Runs until the engine is dropped.
-    pub fn run(mut self, jobs: &flume::Receiver<Job>) {
+    pub fn run(mut self, jobs: &flume::Receiver<Job>, has_failed: &AtomicBool) {
         while !jobs.is_disconnected() {
             if self.waiting.is_empty() && self.running.is_empty() && self.steps.is_empty() {
-                self.waiting.extend(jobs.recv());
+                self.rest(jobs);
             }
             self.waiting.extend(jobs.try_iter());
             let Err(error) = contain(|| self.turn()) else { continue };
             if let Err(fatal) = self.recover(error) {
+                has_failed.store(true, Ordering::Relaxed);
                 drop(self.program);
                 return self
                     .waiting
@@ -48,6 +62,31 @@ impl Worker {
                     .chain(jobs)
                     .for_each(|job| job.output.fail(fatal.clone()));
             }
+        }
+        self.waiting.clear();
+        contain(|| {
+            while !self.running.is_empty() {
+                self.retire(0);
+            }
+            self.drain();
+            self.cache.save_at_exit(&mut *self.program);
+            Ok(())
+        })
+        .ok();
+    }
+
+    /// Waits for a job, and uses a long wait to save the cache.
+    fn rest(&mut self, jobs: &flume::Receiver<Job>) {
+        match jobs.recv_timeout(IDLE_BEFORE_SAVING) {
+            Err(flume::RecvTimeoutError::Timeout) => {
+                contain(|| {
+                    self.cache.save_while_idle(&mut *self.program, &|| !jobs.is_empty());
+                    Ok(())
+                })
+                .ok();
+                self.waiting.extend(jobs.recv());
+            }
+            received => self.waiting.extend(received),
         }
     }
 
@@ -73,7 +112,7 @@ impl Worker {
         self.waiting.retain_mut(|job| {
             let is_cancelled = job.output.is_cancelled();
             if is_cancelled {
-                job.output.complete(FinishReason::Cancelled, Vec::new(), Vec::new());
+                job.complete(FinishReason::Cancelled, Vec::new());
             }
             !is_cancelled
         });
@@ -82,22 +121,33 @@ impl Worker {
     /// Admits in order of arrival, so that small jobs cannot starve a large one.
     fn admit(&mut self) -> Result<()> {
         while let Some(next) = self.waiting.front() {
-            let reserved = self.settings.footprint.state(next.capacity());
-            let others: Vec<u64> = self.running.iter().map(|sequence| sequence.reserved).collect();
+            // Few replies reach their limit, so only their next stretch is reserved.
+            let reserve = |job: &Job| {
+                self.settings.footprint.state(job.capacity().min(job.tokens.len() + self.headroom))
+            };
+            let others: Vec<u64> =
+                self.running.iter().map(|sequence| reserve(&sequence.job)).collect();
             if !scheduler::admits(
                 &others,
-                reserved,
+                reserve(next),
                 self.settings.state_budget,
                 &self.settings.limits,
             ) {
                 break;
             }
-            let Some(job) = self.waiting.pop_front() else { break };
+            let Some(mut job) = self.waiting.pop_front() else { break };
+            job.place = None;
             match contain(|| self.open(&job)) {
-                Ok((state, cached)) => {
+                Ok((state, cached, diverged)) => {
+                    if let Some(fault) = self.cache.fault.take() {
+                        job.output.send(Event::Warning(fault));
+                    }
+                    job.output.start(cached, diverged);
+                    let points =
+                        self.cache.needs_snapshots().then(|| job.branch_points(cached, diverged));
                     let mut sequence =
-                        Sequence::new(job, state, cached, reserved, self.cache.needs_snapshots());
-                    let ended = sequence.steer();
+                        Sequence::new(job, state, cached, points.unwrap_or_default());
+                    let ended = sequence.steer(&self.earlier);
                     self.running.push(sequence);
                     ended
                         .into_iter()
@@ -114,10 +164,15 @@ impl Worker {
         Ok(())
     }
 
-    fn open(&mut self, job: &Job) -> Result<(StateId, usize)> {
-        let room = self.room(&[]);
-        if let Some(found) = self.cache.check_out(&mut *self.program, job.skippable(), room) {
-            return Ok(found);
+    /// A state for the job, the tokens that it holds, and where the job leaves what was cached.
+    fn open(&mut self, job: &Job) -> Result<(StateId, usize, Option<usize>)> {
+        let room = self.room(&[]).unwrap_or(0);
+        self.cache.restore(&mut *self.program, job.skippable(), room);
+        let diverged = self.cache.divergence(&job.tokens);
+        if let Some((state, cached)) =
+            self.cache.check_out(&mut *self.program, job.skippable(), room)
+        {
+            return Ok((state, cached, diverged));
         }
         self.cache
             .shrink(&mut *self.program, room.saturating_sub(self.settings.footprint.state(0)));
@@ -127,24 +182,38 @@ impl Worker {
             }
             created => created,
         };
-        Ok((state?, 0))
+        Ok((state?, 0, diverged))
     }
 
-    /// The bytes that the running states leave for the cache once they have taken `grants`.
-    fn room(&self, grants: &[Grant]) -> u64 {
+    /// The bytes that the running states leave for the cache once they have taken `grants`, if they fit.
+    fn room(&self, grants: &[Grant]) -> Option<u64> {
         let held = self.running.iter().enumerate().map(|(index, sequence)| {
             let granted =
                 grants.iter().find(|grant| grant.index == index).map_or(0, |grant| grant.tokens);
             self.settings.footprint.state(sequence.length() + granted)
         });
-        self.settings.state_budget.saturating_sub(held.sum())
+        self.settings.state_budget.checked_sub(held.sum())
     }
 
     fn submit(&mut self) -> Result<bool> {
-        let demands: Vec<_> = self.running.iter().map(Sequence::demand).collect();
+        let prices = Prices {
+            token: self.settings.draft_cost,
+            streams: self.running.iter().filter(|sequence| sequence.is_decoding()).count(),
+            runs_ahead: self.program.runs_ahead(),
+        };
+        let limits = self.settings.limits;
+        let longest = limits.step_outputs.min(limits.step_tokens) - self.running.len();
+        let demands =
+            self.running.iter_mut().map(|sequence| sequence.demand(&self.earlier, prices, longest));
+        let demands: Vec<_> = demands.collect();
         let grants = scheduler::schedule(&demands, &self.settings.limits);
         let Some(newest) = grants.iter().map(|grant| grant.index).max() else { return Ok(false) };
-        let room = self.room(&grants);
+        let Some(room) = self.room(&grants) else {
+            // The newest goes on from its tokens once there is room. One alone always fits.
+            let job = self.retire(self.running.len() - 1);
+            self.waiting.push_front(job);
+            return Ok(false);
+        };
         self.cache.shrink(&mut *self.program, room);
         let step: Vec<_> = grants
             .iter()
@@ -165,10 +234,8 @@ impl Worker {
             grants.iter().map(|&grant| Some(self.running[grant.index].submitted(grant))).collect(),
         );
         for sequence in &mut self.running {
-            if sequence.take_snapshot_point()
-                && let Some(tokens) = sequence.held()
-            {
-                self.cache.snapshot(&mut *self.program, sequence.state, tokens, room);
+            if sequence.take_snapshot_point() {
+                self.cache.snapshot(&mut *self.program, sequence.state, sequence.held(), room);
             }
         }
         Ok(true)
@@ -191,9 +258,10 @@ impl Worker {
             else {
                 continue;
             };
-            if let Some(ending) =
-                contain(|| self.running[index].collected(ticket, output, &mut *self.program))
-                    .transpose()
+            if let Some(ending) = contain(|| {
+                self.running[index].collected(ticket, output, &mut *self.program, &self.earlier)
+            })
+            .transpose()
             {
                 self.end(index, ending);
             }
@@ -202,20 +270,42 @@ impl Worker {
     }
 
     fn end(&mut self, index: usize, ending: Result<FinishReason>) {
-        let mut sequence = self.running.remove(index);
-        for ticket in self.steps.iter_mut().flatten() {
-            ticket.take_if(|ticket| ticket.state == sequence.state);
-        }
+        let Sequence { job, scores, .. } = &mut self.running[index];
         let completed = ending.and_then(|reason| {
             contain(|| {
-                sequence.complete(reason);
+                job.complete(reason, std::mem::take(scores));
                 Ok(())
             })
         });
-        match (completed.map_err(|error| sequence.job.output.fail(error)), sequence.held()) {
-            (Ok(()), Some(tokens)) => self.cache.keep(&mut *self.program, sequence.state, tokens),
-            _ => self.program.release(sequence.state),
+        if let Err(error) = completed {
+            let sequence = self.remove(index);
+            sequence.job.output.fail(error);
+            return self.program.release(sequence.state);
         }
+        let job = self.retire(index);
+        self.cache.seconds_per_token =
+            job.output.seconds_per_token().or(self.cache.seconds_per_token);
+        if self.settings.speculation {
+            self.earlier.add(job.reply());
+        }
+    }
+
+    /// Stops running a sequence, and gives what is sure of its state to the cache.
+    fn retire(&mut self, index: usize) -> Job {
+        let sequence = self.remove(index);
+        match self.program.truncate(sequence.state, sequence.held().len()) {
+            Ok(()) => self.cache.keep(&mut *self.program, sequence.state, sequence.held()),
+            Err(_) => self.program.release(sequence.state),
+        }
+        sequence.job
+    }
+
+    fn remove(&mut self, index: usize) -> Sequence {
+        let sequence = self.running.remove(index);
+        for ticket in self.steps.iter_mut().flatten() {
+            ticket.take_if(|ticket| ticket.state == sequence.state);
+        }
+        sequence
     }
 
     /// Fails the running requests and forgets every state, so that the waiting ones start clean.

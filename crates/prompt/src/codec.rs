@@ -1,12 +1,13 @@
 //! A checkpoint's whole text side.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
 use crate::dialect::Dialect;
 use crate::escape::{BREAK, Escaper};
+use crate::grammar::{Constraints, Vocabulary};
 use crate::template::Ending;
 use crate::{Chat, Error, Files, ReplyParser, Result, SamplingDefaults, Template, Tokenizer};
 
@@ -18,6 +19,8 @@ pub struct Codec {
     stop_tokens: Vec<u32>,
     defaults: SamplingDefaults,
     pads_first_word: bool,
+    /// Only replies with a grammar need it, and it takes a while to build.
+    vocabulary: OnceLock<Result<Arc<Vocabulary>>>,
 }
 
 /// A prompt, and the parser for what the model will write after it.
@@ -27,6 +30,8 @@ pub struct Encoded {
     /// How many of the tokens come before the generation prompt. The next turn is likely to begin
     /// with them even if the template rewrites this one.
     pub history: usize,
+    /// Where each message but the first begins, as far as control tokens show it.
+    pub message_starts: Vec<usize>,
     /// Reads the reply.
     pub parser: ReplyParser,
 }
@@ -70,6 +75,7 @@ impl Codec {
             pads_first_word: tokenizer.pads_first_word()?,
             tokenizer: Arc::new(tokenizer),
             template,
+            vocabulary: OnceLock::new(),
         })
     }
 
@@ -109,17 +115,37 @@ impl Codec {
         let history =
             tokens.len().saturating_sub(self.tokenizer.encode_bare(generation_prompt)?.len());
 
-        let mut dialect = self.template.as_ref().map(Template::dialect).unwrap_or_default();
+        let header = tokens.get(history).filter(|&&token| self.tokenizer.is_special(token));
+        let message_starts = (1..history).filter(|&index| tokens.get(index) == header).collect();
+
+        let mut dialect = self.dialect();
         dialect.calls = dialect.calls.filter(|_| !chat.tools.is_empty());
         let mut parser =
             ReplyParser::new(self.tokenizer.clone(), dialect, chat.tools.clone(), stop)?;
         parser.resume_after(generation_prompt, self.pads_first_word);
-        Ok(Encoded { tokens, history, parser })
+        Ok(Encoded { tokens, history, message_starts, parser })
+    }
+
+    /// Gives a new parser the grammars for its tools and for `constraints`.
+    ///
+    /// Each part of a tool's schema that cannot be enforced is left out, and named in the result.
+    pub fn constrain(
+        &self,
+        parser: &mut ReplyParser,
+        constraints: Constraints<'_>,
+    ) -> Result<Vec<String>> {
+        let build =
+            || Vocabulary::new(&self.tokenizer, self.dialect(), &self.stop_tokens).map(Arc::new);
+        parser.hold_to(constraints, || self.vocabulary.get_or_init(build).clone())
     }
 
     /// A parser that takes all tokens as text, which ends before any of `stop`.
     pub fn text_parser(&self, stop: &[String]) -> Result<ReplyParser> {
         ReplyParser::new(self.tokenizer.clone(), Dialect::default(), Vec::new(), stop)
+    }
+
+    fn dialect(&self) -> Dialect {
+        self.template.as_ref().map(Template::dialect).unwrap_or_default()
     }
 
     fn render_escaped(&self, chat: &Chat, ending: Ending) -> Result<String> {

@@ -1,5 +1,7 @@
 //! The ways in which model families mark their reasoning and their tool calls.
 
+use crate::Tokenizer;
+
 /// How one family marks up its replies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Dialect {
@@ -37,6 +39,8 @@ pub(crate) enum Calls {
     Gemma,
     /// `<|channel|>commentary to=functions.f<|message|>{…}<|call|>`
     Harmony,
+    /// `<tool_call>[{"name": "f", "arguments": {…}}]</tool_call>`, where the template has none.
+    Generic,
 }
 
 /// The markers of a dialect's calls.
@@ -63,6 +67,19 @@ impl Dialect {
             .into_iter()
             .flat_map(|calls| [calls.openers, calls.closers, calls.inner].concat());
         reasoning.chain(calls)
+    }
+
+    /// The markers that are tokens of their own. The generic dialect is taught as plain text.
+    pub fn marker_tokens(self, tokenizer: &Tokenizer) -> Vec<(u32, &'static str)> {
+        self.native()
+            .markers()
+            .filter_map(|marker| Some((tokenizer.added_token(marker)?, marker)))
+            .collect()
+    }
+
+    /// The part that the model's own template has.
+    pub fn native(self) -> Self {
+        Self { calls: self.calls.filter(|&calls| calls != Calls::Generic), ..self }
     }
 }
 
@@ -139,7 +156,7 @@ impl Calls {
             stops: &[],
         };
         match self {
-            Self::Hermes => plain,
+            Self::Hermes | Self::Generic => plain,
             Self::Nemotron => {
                 CallMarkers { openers: &["<TOOLCALL>"], closers: &["</TOOLCALL>"], ..plain }
             }

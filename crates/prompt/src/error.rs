@@ -25,11 +25,14 @@ pub enum Error {
     /// The chat template does not compile, or refused the conversation.
     #[error("the model's chat template failed: {0}")]
     Template(String),
-    /// Tools were given to a model whose template has no known way to call them.
+    /// A call was demanded of a tool that the request does not have.
     #[error(
-        "the model's chat template has no tool calls in a known dialect; leave the tools out or choose another model"
+        "the reply must call {0}, but the request has no such tool; add it or let the model choose"
     )]
-    NoTools,
+    NoSuchTool(String),
+    /// No grammar can hold the reply to the JSON Schema.
+    #[error("the JSON Schema cannot be enforced: {0}")]
+    Schema(String),
     /// Thinking was demanded of a model that does not think.
     #[error("the model's chat template has no thinking mode; set thinking to auto or off")]
     NoThinking,
@@ -42,6 +45,14 @@ pub enum Error {
 }
 
 impl Error {
+    /// The library's messages go on to quote the whole grammar.
+    pub(crate) fn schema(cause: impl ToString) -> Self {
+        let cause = cause.to_string();
+        let line = cause.lines().next().unwrap_or_default();
+        let line = line.split_once("compile JSON schema: ").map_or(line, |(_, cause)| cause);
+        Self::Schema(line.chars().take(300).collect())
+    }
+
     pub(crate) fn file(name: &'static str, cause: impl ToString) -> Self {
         Self::File { name, cause: cause.to_string() }
     }

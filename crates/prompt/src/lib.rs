@@ -9,8 +9,10 @@ mod dialect;
 mod error;
 mod escape;
 mod files;
+mod grammar;
 mod message;
 mod reply;
+mod schema;
 mod template;
 mod tokenizer;
 
@@ -18,6 +20,7 @@ pub use codec::{Codec, Encoded};
 pub use defaults::SamplingDefaults;
 pub use error::{Error, Result};
 pub use files::Files;
+pub use grammar::{Constraints, ToolChoice};
 pub use message::{Chat, Message, Role, Thinking, Tool, ToolCall};
 pub use reply::{Part, ReplyParser};
 pub use template::{Capabilities, Template};

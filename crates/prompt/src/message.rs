@@ -90,6 +90,14 @@ impl Chat {
     pub fn new(messages: Vec<Message>) -> Self {
         Self { messages, ..Self::default() }
     }
+
+    /// Tells the model, after the last message, the JSON Schema that its answer will be held to.
+    pub fn show_schema(&mut self, schema: &Value) {
+        if let Some(last) = self.messages.last_mut() {
+            last.content +=
+                &format!("\n\nAnswer with JSON that matches this JSON Schema:\n{schema}");
+        }
+    }
 }
 
 impl Message {

@@ -95,6 +95,12 @@ impl Tokenizer {
         }
     }
 
+    /// One more than the highest id.
+    pub(crate) fn size(&self) -> u32 {
+        let added = self.added.last_key_value().map_or(0, |(token, _)| token + 1);
+        added.max(self.inner.get_vocab_size(false) as u32)
+    }
+
     /// The id of the added token with this spelling.
     pub fn added_token(&self, spelling: &str) -> Option<u32> {
         self.inner.token_to_id(spelling).filter(|token| self.added.contains_key(token))

@@ -6,12 +6,12 @@ use emelex_prompt::{Chat, Message, Thinking};
 
 use crate::rig::*;
 
-const KINDS: [Kind; 3] = [Kind::Dense, Kind::Windowed, Kind::Hybrid];
+pub const KINDS: [Kind; 3] = [Kind::Dense, Kind::Windowed, Kind::Hybrid];
 const WHOLE: Limits = Limits { step_tokens: 400, step_outputs: 400, ..LIMITS };
 
-fn cold(kind: Kind) -> Engine {
+pub fn cold(kind: Kind) -> Engine {
     let mut rig = Rig::reference(kind, WHOLE);
-    rig.settings.prompt_cache = false;
+    (rig.settings.prompt_cache, rig.settings.speculation) = (false, false);
     rig.start().0
 }
 
@@ -126,7 +126,8 @@ fn a_chat_does_not_read_its_history_again_though_the_template_rewrites_the_last_
             assert_eq!((found.tokens, expected.usage.cached_tokens), (expected.tokens, 0));
             assert!(found.usage.cached_tokens >= history, "{kind:?}: {:?}", found.usage);
             let fed = seen.lock().unwrap().tokens_fed - fed_before;
-            assert_eq!(fed, found.usage.prompt_tokens - found.usage.cached_tokens + 5);
+            let missed = found.drafts.proposed - found.drafts.accepted;
+            assert_eq!(fed, found.usage.prompt_tokens - found.usage.cached_tokens + 5 + missed);
             history = CODEC.encode_chat(&chat, &[]).unwrap().history;
             chat.messages.push(Message::assistant("an answer"));
         }
@@ -180,4 +181,71 @@ fn a_side_request_leaves_a_long_conversation_in_a_tight_cache() {
     run(&engine, tokens(&prompt[..45], up_to(0)));
     run(&engine, tokens(&[0, 1, 99], up_to(3)));
     assert_eq!(run(&engine, tokens(&prompt, up_to(1))).completion.usage.cached_tokens, 45);
+}
+
+#[test]
+fn replies_without_a_limit_share_steps_and_take_turns_when_memory_runs_out() {
+    for (kind, ahead) in [(Kind::Dense, false), (Kind::Dense, true), (Kind::Hybrid, true)] {
+        let mut rig = Rig::reference(kind, LIMITS).ahead(ahead);
+        let budget = plan(kind).footprint().state(100);
+        rig.settings.state_budget = budget;
+        let gate = rig.gate();
+        let (engine, seen) = rig.start();
+        let options = Options {
+            temperature: Some(1.0),
+            seed: Some(3),
+            ignore_stop_tokens: true,
+            ..Options::default()
+        };
+        let generations =
+            [1, 2, 3].map(|first| engine.submit(tokens(&[first], options.clone())).unwrap());
+        drop(gate);
+        for (first, generation) in (1..).zip(generations) {
+            let expected = run(
+                &cold(kind),
+                tokens(&[first], Options { max_tokens: Some(99), ..options.clone() }),
+            );
+            let found = generation.blocking_reply().unwrap();
+            assert_eq!(
+                (found.completion.tokens, found.text),
+                (expected.completion.tokens, expected.text)
+            );
+        }
+        let seen = seen.lock().unwrap();
+        assert!(seen.widest_step == 3 && seen.peak_bytes <= budget, "{seen:?}");
+    }
+}
+
+#[test]
+fn many_side_requests_leave_a_long_conversation_in_the_cache() {
+    let prompt: Vec<u32> = (0..250).collect();
+    for kind in KINDS {
+        let (engine, _) = Rig::reference(kind, LIMITS).start();
+        run(&engine, tokens(&prompt[..240], up_to(0)));
+        (1..60).for_each(|first| drop(run(&engine, tokens(&[first; 8], up_to(1)))));
+        assert_eq!(run(&engine, tokens(&prompt, up_to(1))).completion.usage.cached_tokens, 240);
+    }
+}
+
+#[test]
+fn a_state_that_cannot_rewind_is_kept_where_prompts_branch() {
+    for kind in [Kind::Windowed, Kind::Hybrid] {
+        let (engine, _) = Rig::reference(kind, LIMITS).start();
+        let ask = |prompt| {
+            let request = Request { prompt, options: up_to(3) };
+            let found = run(&engine, request.clone()).completion;
+            assert_eq!(found.tokens, run(&cold(kind), request).completion.tokens);
+            (found.usage.cached_tokens, found.diverged_at)
+        };
+        let [a, b, c] = ["a", "b", "c"].map(|letter| letter.repeat(40));
+        let chat = |texts: &[&String]| {
+            Prompt::Chat(Chat::new(texts.iter().copied().map(Message::user).collect()))
+        };
+        assert_eq!(ask(chat(&[&a, &b, &b, &b, &b])), (0, None));
+        // A message has 48 tokens, of which 6 come before its text.
+        assert_eq!(ask(chat(&[&a, &b, &b, &b, &c])), (192, Some(198)));
+        assert_eq!(ask(chat(&[&a, &c])), (48, Some(54)));
+        let text = |end: &str| Prompt::Text(format!("{a}{end}"));
+        assert_eq!([&b, &c, &a].map(|end| ask(text(end)).0), [0, 0, 40]);
+    }
 }

@@ -137,3 +137,20 @@ fn a_reader_that_does_not_read_holds_up_nobody() {
     drop(engine);
     assert_eq!(unread.blocking_reply().unwrap().completion.tokens.len(), 200);
 }
+
+#[test]
+fn a_full_queue_refuses_a_request_until_there_is_room() {
+    let mut rig = counter();
+    (rig.settings.queue, rig.settings.limits.step_outputs) = (2, 1);
+    let gate = rig.gate();
+    let (engine, _) = rig.start();
+    let submit = || engine.submit(tokens(&[20], up_to(3)));
+    let mut running = submit().unwrap();
+    running.blocking_next();
+    assert!(engine.submit(tokens(&[], up_to(3))).is_err());
+    let waiting = [submit().unwrap(), submit().unwrap()];
+    assert!(matches!(submit(), Err(Error::QueueFull { limit: 2 })));
+    drop(gate);
+    assert!(waiting.map(|generation| generation.blocking_reply()).iter().all(Result::is_ok));
+    assert_counts(&engine);
+}

@@ -3,8 +3,10 @@
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
 
 mod agreement;
+mod disk;
 mod faults;
 mod replies;
 mod rig;
+mod speculation;
 #[path = "../../../prompt/tests/prompt/vocabulary.rs"]
 mod vocabulary;

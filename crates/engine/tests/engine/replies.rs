@@ -158,3 +158,42 @@ fn an_engine_without_a_tokenizer_takes_only_tokens() {
         engine.submit(Request { prompt: Prompt::Text("hi".into()), options: up_to(7) }).is_err()
     );
 }
+
+#[test]
+fn a_grammar_that_begins_in_mid_reply_holds_on_every_kind_of_engine() {
+    // The model would write a wrong name, or no JSON, and only then does what is left to it.
+    let stubborn = |history: &[u32]| {
+        let text = CODEC.tokenizer().decode(history);
+        let reply = text.rsplit_once("assistant\n").unwrap().1;
+        let next = [("<think>\n", "a"), ("a", "</think>"), ("</think>", "<tool_call>")];
+        let wish = next.iter().find(|(cue, _)| reply.ends_with(cue)).map_or("!", |(_, wish)| wish);
+        let is_done = reply.ends_with("</tool_call>");
+        let mut logits = only(
+            CODEC.tokenizer().encode_bare(if is_done { "<|im_end|>" } else { wish }).unwrap()[0],
+        );
+        (logits[b' ' as usize], logits[b'\n' as usize]) = (-200.0, -200.0);
+        logits
+    };
+    let schema = json!({"type": "object", "properties": {"a": {"const": 1}}, "required": ["a"], "additionalProperties": false});
+    let tool = Tool { name: "f".into(), description: String::new(), parameters: schema.clone() };
+    for (kind, ahead) in [(Kind::Dense, false), (Kind::Dense, true), (Kind::Hybrid, true)] {
+        let (engine, _) = Rig::scripted(kind, stubborn).ahead(ahead).start();
+        let ask = |tools: &[Tool], schema| {
+            let chat = Chat { tools: tools.into(), ..Chat::new(vec![Message::user("go")]) };
+            run(
+                &engine,
+                Request { prompt: Prompt::Chat(chat), options: Options { schema, ..up_to(60) } },
+            )
+        };
+        // The second time, the first reply is there to draft from.
+        for _ in 0..2 {
+            let reply = ask(std::slice::from_ref(&tool), None);
+            assert_eq!(summary(&reply), ("a", "", FinishReason::ToolCalls));
+            assert_eq!(json!(reply.tool_calls[0].arguments), json!({"a": 1}));
+            assert_eq!(
+                summary(&ask(&[], Some(schema.clone()))),
+                ("a", r#"{"a":1}"#, FinishReason::Stop)
+            );
+        }
+    }
+}

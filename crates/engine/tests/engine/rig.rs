@@ -80,11 +80,11 @@ impl<F: Fn(&[u32]) -> Vec<f32> + Send> Machine for Scripted<F> {
     }
 
     fn export(&self, _: &Vec<u32>, _: usize, _: &mut dyn Write) -> Result<()> {
-        unreachable!("the engine saves nothing")
+        unreachable!("no scripted model has a folder")
     }
 
     fn import(&mut self, _: usize, _: &mut dyn Read) -> Result<Vec<u32>> {
-        unreachable!("the engine saves nothing")
+        unreachable!("no scripted model has a folder")
     }
 }
 
@@ -99,6 +99,7 @@ pub type Hook = Box<dyn FnMut(&[Entry<'_>]) -> Result<()> + Send>;
 pub struct Seen {
     pub live: HashSet<StateId>,
     pub peak_bytes: u64,
+    pub steps: usize,
     pub widest_step: usize,
     pub tokens_fed: usize,
     pub fed_unseen: usize,
@@ -200,7 +201,7 @@ impl Program for Rig {
     }
 
     fn import(&mut self, source: &mut dyn Read) -> Result<StateId> {
-        self.inner.import(source)
+        self.inner.import(source).inspect(|&state| self.track(Some(state)))
     }
 
     fn submit(&mut self, step: &[Entry<'_>]) -> Result<()> {
@@ -208,6 +209,7 @@ impl Program for Rig {
         self.inner.submit(step)?;
         self.track(None);
         let mut seen = self.seen.lock().unwrap();
+        seen.steps += 1;
         seen.widest_step = seen.widest_step.max(step.len());
         for entry in step {
             seen.tokens_fed += entry.token_count();

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::scanner::Scanner;
 use crate::Tokenizer;
+use crate::dialect::Dialect;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Piece {
@@ -31,15 +32,31 @@ pub(super) struct Lexer {
 }
 
 impl Lexer {
-    pub fn new(tokenizer: Arc<Tokenizer>, markers: impl Iterator<Item = &'static str>) -> Self {
-        let (mut marker_tokens, mut spelled) = (Vec::new(), Vec::new());
-        for marker in markers {
-            match tokenizer.added_token(marker) {
-                Some(token) => marker_tokens.push((token, marker)),
-                None => spelled.push(marker),
-            }
-        }
-        Self { tokenizer, marker_tokens, spelled: Scanner::new(spelled), incomplete: Vec::new() }
+    pub fn new(tokenizer: Arc<Tokenizer>, dialect: Dialect) -> Self {
+        let marker_tokens = dialect.marker_tokens(&tokenizer);
+        let is_spelled = |marker: &&str| marker_tokens.iter().all(|(_, known)| known != marker);
+        let spelled = Scanner::new(dialect.markers().filter(is_spelled).collect());
+        Self { tokenizer, marker_tokens, spelled, incomplete: Vec::new() }
+    }
+
+    /// The bytes that have been pushed and are in no piece yet.
+    pub fn held(&self) -> Vec<u8> {
+        [self.spelled.held().as_bytes(), &self.incomplete].concat()
+    }
+
+    /// If `token` would end a spelled-out marker: its bytes up to there, the marker, and the rest.
+    pub fn split_at_marker(&self, token: u32) -> Option<(Vec<u8>, &'static str, Vec<u8>)> {
+        let (held, mut bytes) = (self.held(), self.tokenizer.bytes(token));
+        let all = [&held[..], &bytes].concat();
+        let (end, marker) = (1..bytes.len()).find_map(|end| {
+            let mut markers = self.spelled.needles().iter();
+            Some((
+                end,
+                *markers.find(|marker| all[..held.len() + end].ends_with(marker.as_bytes()))?,
+            ))
+        })?;
+        let rest = bytes.split_off(end);
+        Some((bytes, marker, rest))
     }
 
     pub fn is_inside_character(&self) -> bool {

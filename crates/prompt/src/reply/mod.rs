@@ -1,14 +1,17 @@
 //! Sorts a model's tokens into text, reasoning and tool calls as they arrive.
 
 mod calls;
+mod guide;
 mod harmony;
 mod lexer;
 mod prose;
 mod scanner;
+mod steering;
 
 use std::sync::Arc;
 
 use self::calls::Call;
+use self::guide::Guide;
 use self::harmony::Destination;
 use self::lexer::{Lexer, Piece};
 use self::prose::Prose;
@@ -23,6 +26,15 @@ pub enum Part {
     Text(String),
     /// More of the reasoning.
     Reasoning(String),
+    /// A call has begun. Its arguments follow, and then [`Part::ToolCall`] or [`Part::BrokenCall`].
+    CallStarted {
+        /// The id that the call will have.
+        id: String,
+        /// The tool's name.
+        name: String,
+    },
+    /// More of the JSON of the open call's arguments.
+    CallArguments(String),
     /// A complete call.
     ToolCall(ToolCall),
     /// The text of a call that was cut off or cannot be read. It must not be run.
@@ -38,8 +50,12 @@ pub struct ReplyParser {
     section: Section,
     prose: Prose,
     stop: Scanner<String>,
+    guide: Option<Guide>,
     has_answer: bool,
-    stopped: bool,
+    has_calls: bool,
+    /// Whether the grammars allow nothing more.
+    is_complete: bool,
+    stop_string: Option<String>,
     parts: Vec<Part>,
 }
 
@@ -63,14 +79,17 @@ impl ReplyParser {
             .map(|reasoning| tokenizer.encode_bare(reasoning.forced_end(!tools.is_empty())));
         Ok(Self {
             end_of_reasoning: end_of_reasoning.transpose()?.unwrap_or_default(),
-            lexer: Lexer::new(tokenizer, dialect.markers()),
+            lexer: Lexer::new(tokenizer, dialect),
             dialect,
             tools,
             section: Section::Answer,
             prose: Prose::default(),
             stop: Scanner::new(stop.iter().filter(|stop| !stop.is_empty()).cloned().collect()),
+            guide: None,
             has_answer: false,
-            stopped: false,
+            has_calls: false,
+            is_complete: false,
+            stop_string: None,
             parts: Vec::new(),
         })
     }
@@ -99,8 +118,20 @@ impl ReplyParser {
 
     /// Reads one token. Stop tokens are the caller's to keep out.
     pub fn push(&mut self, token: u32) -> Vec<Part> {
+        let ends_grammar = self.guide.as_mut().is_some_and(|guide| guide.advance(token));
+        let mut last_marker = None;
         for piece in self.lexer.push(token) {
+            if let Piece::Marker(marker) = piece {
+                last_marker = Some(marker);
+            }
             self.read(piece);
+        }
+        if ends_grammar {
+            self.end_grammar();
+        }
+        self.begin_grammar(last_marker, ends_grammar);
+        if let (true, Section::Call(call)) = (self.is_constrained(), &mut self.section) {
+            call.stream(&self.tools, &mut self.parts);
         }
         std::mem::take(&mut self.parts)
     }
@@ -112,7 +143,7 @@ impl ReplyParser {
         }
         match std::mem::replace(&mut self.section, Section::Answer) {
             Section::Header(header) if !cut_off => self.end_header(&header),
-            Section::Call(call) => self.end_call(&call, cut_off),
+            Section::Call(call) => self.end_call(call, cut_off),
             section => {
                 self.section = section;
                 let held = self.prose.end(false);
@@ -123,9 +154,19 @@ impl ReplyParser {
         std::mem::take(&mut self.parts)
     }
 
-    /// Whether the answer has reached a stop string. Nothing more is given after that.
+    /// Whether the reply is over: it has reached a stop string, or all that its grammar allows.
     pub fn stopped(&self) -> bool {
-        self.stopped
+        self.stop_string.is_some() || self.is_complete
+    }
+
+    /// The stop string that the answer has reached. Nothing more is given after that.
+    pub fn stop_string(&self) -> Option<&str> {
+        self.stop_string.as_deref()
+    }
+
+    /// Whether a complete call has been given.
+    pub fn has_calls(&self) -> bool {
+        self.has_calls
     }
 
     /// Whether the model is reasoning.
@@ -145,7 +186,7 @@ impl ReplyParser {
 
     fn read(&mut self, piece: Piece) {
         match (&mut self.section, piece) {
-            _ if self.stopped => {}
+            _ if self.stop_string.is_some() => {}
             (_, Piece::Marker(marker)) if self.dialect.reasoning == Some(Reasoning::Harmony) => {
                 self.read_harmony_marker(marker)
             }
@@ -230,7 +271,7 @@ impl ReplyParser {
         let trims_end = matches!(next, Section::Reasoning) || self.dialect.calls.is_some();
         self.prose = Prose::new(label, true, trims_end);
         match std::mem::replace(&mut self.section, next) {
-            Section::Call(call) => self.end_call(&call, false),
+            Section::Call(call) => self.end_call(call, false),
             Section::Header(header) => self.end_header(&header),
             _ => {}
         }
@@ -246,10 +287,13 @@ impl ReplyParser {
         }
     }
 
-    fn end_call(&mut self, call: &Call, cut_off: bool) {
+    fn end_call(&mut self, mut call: Call, cut_off: bool) {
         match call.parse(&self.tools).filter(|_| !cut_off) {
-            _ if self.stopped => {}
-            Some(calls) => self.parts.extend(calls.into_iter().map(Part::ToolCall)),
+            _ if self.stop_string.is_some() => {}
+            Some(calls) => {
+                self.has_calls |= !calls.is_empty();
+                call.report(calls, &mut self.parts);
+            }
             None if call.may_be_answer() => self.emit_answer(call.text()),
             None => self.parts.push(Part::BrokenCall(call.text())),
         }
@@ -264,11 +308,11 @@ impl ReplyParser {
     }
 
     fn emit_answer(&mut self, text: String) {
-        if !self.stopped {
+        if self.stop_string.is_none() {
             self.has_answer |= !text.trim().is_empty();
             self.stop.push(&text);
             let (text, stop) = self.stop.next();
-            self.stopped = stop.is_some();
+            self.stop_string = stop;
             self.parts.extend((!text.is_empty()).then_some(Part::Text(text)));
         }
     }
@@ -276,6 +320,7 @@ impl ReplyParser {
     /// Gives up the answer text that looked like the start of a stop string.
     fn release_answer(&mut self) {
         let held = self.stop.flush();
-        self.parts.extend((!held.is_empty() && !self.stopped).then_some(Part::Text(held)));
+        self.parts
+            .extend((!held.is_empty() && self.stop_string.is_none()).then_some(Part::Text(held)));
     }
 }

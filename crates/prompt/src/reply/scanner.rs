@@ -12,6 +12,14 @@ impl<T: AsRef<str> + Clone> Scanner<T> {
         Self { needles, held: String::new() }
     }
 
+    pub fn needles(&self) -> &[T] {
+        &self.needles
+    }
+
+    pub fn held(&self) -> &str {
+        &self.held
+    }
+
     pub fn push(&mut self, text: &str) {
         self.held += text;
     }

@@ -99,7 +99,7 @@ fn shorten(id: &mut String) {
     }
 }
 
-fn join(first: &str, second: &str) -> String {
+pub(super) fn join(first: &str, second: &str) -> String {
     let separator = if first.is_empty() || second.is_empty() { "" } else { "\n\n" };
     [first, separator, second].concat()
 }

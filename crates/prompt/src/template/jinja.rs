@@ -13,6 +13,8 @@ const DEFAULT: &str = "default";
 const FOR_TOOLS: &str = "tool_use";
 /// The largest published templates have about 50 kB.
 const MAX_SOURCE_BYTES: usize = 1 << 20;
+/// One unit pays for an instruction or for 64 new bytes, so no render allocates much over 1 GB.
+const MAX_FUEL: u64 = 1 << 24;
 
 pub(super) struct Jinja {
     environment: Environment<'static>,
@@ -42,10 +44,15 @@ impl Jinja {
         );
         environment.set_auto_escape_callback(|_| AutoEscape::None);
         environment.set_debug(false);
-        environment
-            .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-        environment.set_formatter(|output, _, value| Ok(output.write_str(&python::str(value))?));
-        environment.add_filter("string", |value: &Value| python::str(value).into_owned());
+        environment.set_unknown_method_callback(|state, value, method, arguments| {
+            // These print their arguments without counting the bytes.
+            if matches!(method, "join" | "format") {
+                arguments.iter().try_for_each(|argument| python::str(argument).map(drop))?;
+            }
+            minijinja_contrib::pycompat::unknown_method_callback(state, value, method, arguments)
+        });
+        environment.set_formatter(|output, _, value| Ok(output.write_str(&python::str(value)?)?));
+        environment.add_filter("string", |value: &Value| python::str(value).map(String::from));
         environment.add_filter("tojson", python::tojson);
         environment.add_test("iterable", is_collection);
         environment.add_test("sequence", is_collection);
@@ -82,7 +89,8 @@ impl Jinja {
 
         // Templates come from strangers, so work is bounded. Some scan all messages for each one.
         let mut environment = self.environment.clone();
-        environment.set_fuel(Some(200_000 + 2_000 * values + 100 * messages * messages));
+        environment
+            .set_fuel(Some(MAX_FUEL.min(200_000 + 2_000 * values + 100 * messages * messages)));
         let for_tools =
             environment.get_template(FOR_TOOLS).ok().filter(|_| !context["tools"].is_null());
         for_tools
@@ -143,7 +151,7 @@ pub(super) fn invalid(cause: impl ToString) -> minijinja::Error {
     minijinja::Error::new(ErrorKind::InvalidOperation, cause.to_string())
 }
 
-fn failure(error: minijinja::Error) -> Error {
+pub(super) fn failure(error: minijinja::Error) -> Error {
     let cause = match error.kind() {
         ErrorKind::OutOfFuel => {
             "it takes far more steps than a template should; choose another model".into()

@@ -2,6 +2,7 @@
 
 mod adapt;
 mod context;
+mod generic;
 mod jinja;
 mod probe;
 mod python;
@@ -11,7 +12,7 @@ use serde_json::{Map, Value};
 use self::jinja::Jinja;
 pub use self::probe::Capabilities;
 use self::probe::Traits;
-use crate::dialect::Dialect;
+use crate::dialect::{Calls, Dialect};
 use crate::escape::Escaper;
 use crate::{Chat, Error, Files, Result, Thinking};
 
@@ -81,9 +82,6 @@ impl Template {
         if chat.messages.is_empty() {
             return Err(Error::NoMessages);
         }
-        if !chat.tools.is_empty() && !capabilities.tools {
-            return Err(Error::NoTools);
-        }
         if chat.thinking == Thinking::On && !capabilities.thinking_toggle && !capabilities.reasoning
         {
             return Err(Error::NoThinking);
@@ -92,9 +90,14 @@ impl Template {
             self.traits.toggle.map(|name| (name.into(), (chat.thinking != Thinking::Off).into())),
         );
         variables.extend(chat.variables.clone());
-        let messages = adapt::adapt(&chat.messages, &self.traits);
+        let (messages, tools) = if self.dialect().calls == Some(Calls::Generic) {
+            let spelled = generic::spell_out(&chat.messages, &chat.tools)?;
+            (adapt::adapt(&spelled, &self.traits), &[][..])
+        } else {
+            (adapt::adapt(&chat.messages, &self.traits), &chat.tools[..])
+        };
         self.jinja.render(
-            context::build(&messages, &chat.tools, variables, self.dialect().reasoning),
+            context::build(&messages, tools, variables, self.dialect().reasoning),
             ending,
             escaper,
         )
@@ -112,7 +115,7 @@ impl Template {
     /// Whether the template or its dialect gives this spelling a meaning.
     pub(crate) fn uses(&self, spelling: &str) -> bool {
         self.jinja.source().contains(spelling)
-            || self.dialect().markers().any(|marker| marker == spelling)
+            || self.dialect().native().markers().any(|marker| marker == spelling)
     }
 }
 

@@ -15,7 +15,8 @@ const TOGGLES: [&str; 2] = ["enable_thinking", "thinking"];
 /// What a chat template supports.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Capabilities {
-    /// It shows tools to the model, and writes calls in a dialect that can be read back.
+    /// It shows tools to the model, and writes calls in a dialect that can be read back. Otherwise
+    /// tools are described in the system prompt.
     pub tools: bool,
     /// It has a place for a system message. Otherwise that joins the first user message.
     pub system_prompt: bool,
@@ -85,21 +86,22 @@ impl Traits {
                 .collect();
             prompt(&messages, &tools)
         };
-        let calls = Calls::detect(&tool_turn(&["call00001"], ""), NAME, KEY);
+        let calls = Calls::detect(&tool_turn(&["call00001"], ""), NAME, KEY)
+            .filter(|_| prompt(&[ask()], &tools).contains(NAME));
         let thoughtful = Message { reasoning: TEXT.into(), ..Message::assistant("answer") };
         let answered =
             render(&[ask(), Message::assistant(TEXT)], &[], Map::new(), Ending::LastMessage);
 
         Self {
             capabilities: Capabilities {
-                tools: calls.is_some() && prompt(&[ask()], &tools).contains(NAME),
+                tools: calls.is_some(),
                 system_prompt: prompt(&[Message::system(TEXT), ask()], &[]).contains(TEXT),
                 reasoning: reasoning.is_some(),
                 reasoning_history: tool_turn(&["call00001"], TEXT).contains(TEXT)
                     || prompt(&[ask(), thoughtful, ask()], &[]).contains(TEXT),
                 thinking_toggle: toggle.is_some(),
             },
-            dialect: Dialect { reasoning, calls },
+            dialect: Dialect { reasoning, calls: calls.or(Some(Calls::Generic)) },
             toggle,
             short_ids: calls == Some(Calls::Mistral),
             parallel_calls: tool_turn(&["call00001", "call00002"], "").contains(TEXT),

@@ -1,25 +1,50 @@
 //! Values as Python prints them, which is what the models were trained on.
 
 use std::borrow::Cow;
+use std::fmt::{self, Write};
 
-use minijinja::value::{Kwargs, ValueKind};
+use minijinja::value::{Kwargs, Serde, ValueKind};
 use minijinja::{Error, Value};
 
-use super::jinja::invalid;
+use super::jinja::{failure, invalid};
 use crate::escape::BREAK;
 
 const MAX_DEPTH: usize = 200;
 const MAX_INDENT: usize = 64;
+const MAX_TEXT_BYTES: usize = 16 << 20;
 
 /// Python's `str`.
-pub(super) fn str(value: &Value) -> Cow<'_, str> {
-    match (value.as_str(), value.kind()) {
+pub(super) fn str(value: &Value) -> Result<Cow<'_, str>, Error> {
+    Ok(match (value.as_str(), value.kind()) {
         (Some(text), _) => text.into(),
         (_, ValueKind::Number) if !value.is_integer() => {
             f64::try_from(value.clone()).map_or_else(|_| value.to_string(), float).into()
         }
-        _ => value.to_string().into(),
+        _ => {
+            let mut text = Bounded(String::new());
+            write!(text, "{value}").map_err(|_| too_long())?;
+            text.0.into()
+        }
+    })
+}
+
+/// A list that holds another twice costs nothing to make, and doubles the text each time.
+struct Bounded(String);
+
+impl Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0 += text;
+        if self.0.len() > MAX_TEXT_BYTES { Err(fmt::Error) } else { Ok(()) }
     }
+}
+
+fn too_long() -> Error {
+    invalid(format!("it writes a value of more than {MAX_TEXT_BYTES} bytes"))
+}
+
+/// Python's `json.dumps`, with no options.
+pub(super) fn dumps(value: &serde_json::Value) -> crate::Result<String> {
+    tojson(&Serde(value).into(), None, Kwargs::from_iter::<[(&str, Value); 0]>([])).map_err(failure)
 }
 
 /// Rust's debug form turns to exponents where Python does, but writes them without sign or padding.
@@ -40,14 +65,14 @@ pub(super) fn tojson(
     ensure_ascii: Option<Value>,
     options: Kwargs,
 ) -> Result<String, Error> {
+    let short = |value: Value| Ok::<String, Error>(str(&value)?.chars().take(MAX_INDENT).collect());
     let indent = options.get::<Option<Value>>("indent")?.map(|indent| match indent.as_usize() {
-        Some(width) => " ".repeat(width.min(MAX_INDENT)),
-        None => indent.to_string(),
+        Some(width) => Ok(" ".repeat(width.min(MAX_INDENT))),
+        None => short(indent),
     });
+    let indent = indent.transpose()?;
     let (comma, colon) = match options.get::<Option<Value>>("separators")? {
-        Some(pair) => {
-            (pair.get_item_by_index(0)?.to_string(), pair.get_item_by_index(1)?.to_string())
-        }
+        Some(pair) => (short(pair.get_item_by_index(0)?)?, short(pair.get_item_by_index(1)?)?),
         None => (if indent.is_some() { "," } else { ", " }.into(), ": ".into()),
     };
     let ensure_ascii = options
@@ -74,10 +99,11 @@ struct JsonWriter {
 impl JsonWriter {
     fn value(&mut self, value: &Value, depth: usize) -> Result<(), Error> {
         match value.kind() {
+            _ if self.json.len() > MAX_TEXT_BYTES => return Err(too_long()),
             ValueKind::None => self.json += "null",
             ValueKind::Bool => self.json += if value.is_true() { "true" } else { "false" },
-            ValueKind::Number => self.json += &str(value),
-            ValueKind::String => self.string(&str(value))?,
+            ValueKind::Number => self.json += &str(value)?,
+            ValueKind::String => self.string(&str(value)?)?,
             ValueKind::Seq | ValueKind::Iterable | ValueKind::Map if depth < MAX_DEPTH => {
                 self.collection(value, depth)?
             }
@@ -103,7 +129,7 @@ impl JsonWriter {
             }
             self.new_line(depth + 1);
             if is_map {
-                self.string(&str(item))?;
+                self.string(&str(item)?)?;
                 self.json += &self.colon;
                 self.value(&value.get_item(item)?, depth + 1)?;
             } else {

@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::dialects::read_splits;
+use crate::vocabulary::codec_with;
 
 #[derive(Deserialize)]
 struct Published {
@@ -86,6 +87,11 @@ fn published_templates_agree_with_transformers() {
                 continue;
             };
             let calls = read_splits(&source, &[], &turn.chat, &turn.reply, false, 30).calls;
+            if crate::grammars::follow(&codec_with(&source, &[], &[]), &turn.chat, &turn.reply)
+                .is_none()
+            {
+                failures.push(format!("{name}: the grammar refuses {:?}", turn.reply));
+            }
             if calls != [turn.call] {
                 failures.push(format!("{name}: {:?} is read as {calls:?}", turn.reply));
             }

@@ -6,19 +6,19 @@ use serde_json::{Value, json};
 use crate::replies::{Parsed, parse};
 use crate::vocabulary::codec_with;
 
-struct Family {
+pub struct Family {
     /// How the template writes the call `f`, whose first key is `k`.
     call: &'static str,
-    controls: &'static [&'static str],
+    pub controls: &'static [&'static str],
 }
 
-const HERMES: Family = Family {
+pub const HERMES: Family = Family {
     call: "<think></think><tool_call>\n{{ f | tojson }}",
     controls: &["<think>", "</think>", "<tool_call>", "</tool_call>"],
 };
-const XML: Family =
+pub const XML: Family =
     Family { call: "</think><tool_call>\n<function={{ f.name }}>\n<parameter={{ k }}>", ..HERMES };
-const GLM: Family = Family {
+pub const GLM: Family = Family {
     call: "</think><tool_call>{{ f.name }}<arg_key>{{ k }}",
     controls: &[
         "<think>",
@@ -31,23 +31,25 @@ const GLM: Family = Family {
         "</arg_value>",
     ],
 };
-const GEMMA: Family = Family {
+pub const GEMMA: Family = Family {
     call: "<|channel><|tool_call>call:{{ f.name }}{ {{ k }}:",
     controls: &["<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<|\"|>"],
 };
-const HARMONY: Family = Family {
+pub const HARMONY: Family = Family {
     call: "<|channel|>analysis<|message|> to=functions.{{ f.name }}<|channel|>",
     controls: &["<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>"],
 };
-const LLAMA: Family = Family {
+pub const LLAMA: Family = Family {
     call: "<|end_header_id|>{{ {'name': f.name, 'parameters': f.arguments} | tojson }}",
     controls: &["<|python_tag|>"],
 };
-const MISTRAL: Family = Family {
+pub const MISTRAL: Family = Family {
     call: "[THINK][TOOL_CALLS]{{ f.name }}[ARGS]",
     controls: &["[THINK]", "[/THINK]", "[TOOL_CALLS]", "[CALL_ID]", "[ARGS]"],
 };
-const NEMOTRON: Family = Family { call: "</think><TOOLCALL>[{{ f | tojson }}]", controls: &[] };
+pub const NEMOTRON: Family = Family { call: "</think><TOOLCALL>[{{ f | tojson }}]", controls: &[] };
+
+pub const GENERIC: Family = Family { call: "", controls: &[] };
 
 pub fn tools() -> Vec<Tool> {
     let properties = json!({
@@ -116,7 +118,7 @@ pub fn read_splits(
 }
 
 impl Family {
-    fn template(&self) -> String {
+    pub fn template(&self) -> String {
         let start = "{{ tools[0].function.name if tools }}{% for m in messages %}{% for c in m.tool_calls %}";
         [
             start,

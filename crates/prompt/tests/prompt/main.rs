@@ -5,6 +5,7 @@
 mod codec;
 mod conformance;
 mod dialects;
+mod grammars;
 mod replies;
 mod templates;
 mod vocabulary;

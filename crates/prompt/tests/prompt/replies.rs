@@ -21,6 +21,7 @@ pub fn parse(mut parser: ReplyParser, tokens: &[u32], cut_off: bool) -> Parsed {
             Part::Text(text) => parsed.text += &text,
             Part::Reasoning(text) => parsed.reasoning += &text,
             Part::ToolCall(call) => parsed.calls.push(json!([call.name, call.arguments])),
+            Part::CallStarted { .. } | Part::CallArguments(_) => {}
             Part::BrokenCall(_) => parsed.broken += 1,
         }
     }

@@ -99,7 +99,6 @@ fn capabilities_come_from_the_template_and_are_enforced() {
         plain.capabilities(),
         Capabilities { system_prompt: true, ..Capabilities::default() }
     );
-    assert_eq!(plain.render(&with_tools(hello())), Err(Error::NoTools));
     assert_eq!(plain.render(&Chat { thinking: Thinking::On, ..hello() }), Err(Error::NoThinking));
     assert_eq!(plain.render(&Chat::default()), Err(Error::NoMessages));
 }
@@ -143,4 +142,41 @@ fn calls_are_split_and_their_ids_shortened_for_a_template_that_needs_it() {
     let first = format!(r#"f[TOOL_CALLS][{{"name": "f", "arguments": {{}}}}] {id} first {id} "#);
     let second = r#"[TOOL_CALLS][{"name": "f", "arguments": {"unparsed": "{\"a"}}] abcdef123 second abcdef123 "#;
     assert_eq!(rendered, first + second);
+}
+
+#[test]
+fn a_template_that_keeps_doubling_a_value_is_stopped() {
+    let doubled = |start: &str, next: &str, end: &str| {
+        let source = format!(
+            "{{% set n = namespace(v={start}) %}}{{% for _ in range(40) if messages[0].content == 'hello' %}}\
+             {{% set n.v = {next} %}}{{% endfor %}}{{{{ {end} }}}}"
+        );
+        template(&source)
+    };
+    // The budget grows with the conversation, but only so far.
+    let long = Chat::new(vec![Message::user("hello"); 20_000]);
+    assert!(doubled("'ab'", "n.v ~ n.v", "n.v").render(&long).is_err());
+    for end in ["n.v", "n.v | tojson", "n.v | string", "''.join([n.v])", "'{}'.format(n.v)"] {
+        assert!(doubled("'a' * 100000", "[n.v, n.v]", end).render(&hello()).is_err(), "{end}");
+    }
+}
+
+#[test]
+fn a_template_without_tools_gets_them_as_text_and_its_history_only_grows() {
+    let (plain, mut chat) = (template(PLAIN), with_tools(hello()));
+    chat.messages.insert(0, Message::system("Be brief."));
+    let first = plain.render(&chat).unwrap();
+    assert!(
+        first.starts_with("[system:Be brief.\n\nYou can call") && first.ends_with("][user:hello]")
+    );
+    assert!(first.contains(r#"<tools>[{"type": "function", "function": {"name": "f", "#));
+    let tool_calls = vec![ToolCall::from_json_text("1", "f", r#"{"a":1}"#); 2];
+    chat.messages.push(Message { tool_calls, ..Message::assistant("") });
+    chat.messages.extend([Message::tool("1", "x"), Message::tool("1", "y")]);
+    let call = r#"{"name": "f", "arguments": {"a": 1}}"#;
+    let results = "<tool_response>\nx\n</tool_response>\n\n<tool_response>\ny\n</tool_response>";
+    assert_eq!(
+        plain.render(&chat).unwrap(),
+        format!("{first}[assistant:<tool_call>[{call}, {call}]</tool_call>][user:{results}]")
+    );
 }

@@ -53,7 +53,8 @@ pub fn show(
         (printer.answer, completion.usage, model.fit().context_tokens);
     let fields = json!({
         "text": answer.content, "reasoning": answer.reasoning, "finish_reason": completion.finish_reason,
-        "context_tokens": context_tokens, "usage": usage,
+        "context_tokens": context_tokens, "usage": usage, "drafts": completion.drafts,
+        "diverged_at": completion.diverged_at,
     });
     terminal.record(&record(records.completed, [fields]))?;
     if completion.finish_reason == FinishReason::Length && !terminal.json {
@@ -79,10 +80,11 @@ pub fn statistics(completion: &Completion) -> String {
     let rate = (usage.completion_tokens > 1)
         .then(|| format!(" at {:.1} a second", (usage.completion_tokens - 1) as f64 / decoding));
     format!(
-        "{} prompt tokens ({} cached) in {first:.2} s, {} output tokens{}",
+        "{} prompt tokens ({} cached) in {first:.2} s, {} output tokens ({} drafted){}",
         usage.prompt_tokens,
         usage.cached_tokens,
         usage.completion_tokens,
+        completion.drafts.accepted,
         rate.unwrap_or_default()
     )
 }
@@ -112,8 +114,12 @@ impl Printer<'_> {
                 Event::Text(text) => self.text(&text)?,
                 Event::Logprobs(logprobs) => self.logprobs(&logprobs)?,
                 Event::Completed(completion) => return Ok(completion),
+                Event::Warning(warning) => self.terminal.warn(warning),
                 // No request has tools.
-                Event::ToolCall(_) | Event::BrokenCall(_) => {}
+                Event::CallStarted { .. }
+                | Event::CallArguments(_)
+                | Event::ToolCall(_)
+                | Event::BrokenCall(_) => {}
             }
         }
     }

@@ -2,9 +2,9 @@
 
 use serde_json::{Map, Value};
 
-use super::schema::Schema;
 use super::{Invocation, Piece};
 use crate::Tool;
+use crate::schema::Schema;
 
 const QUOTE: &str = "<|\"|>";
 /// Stands for the quote token, so that it differs from text that spells it.
@@ -18,6 +18,11 @@ pub(super) fn is_outside_string(body: &[Piece]) -> bool {
     !quotes.fold(false, |inside, (start, _)| {
         !inside && text[..start].trim_end().ends_with([':', ',', '[', '{'])
     })
+}
+
+/// What ends a call from inside a string that is not nested, if it stands in a string.
+pub(super) fn ending(body: &[Piece]) -> Option<Vec<Piece>> {
+    (!is_outside_string(body)).then(|| vec![Piece::Marker(QUOTE), Piece::Text("}".into())])
 }
 
 pub(super) fn parse(body: &[Piece], tools: &[Tool]) -> Option<Invocation> {
@@ -62,7 +67,7 @@ impl<'a> Reader<'a> {
             if key.contains(MARK) {
                 return None;
             }
-            fields.insert(key.into(), self.value(schema.property(key), depth + 1)?);
+            fields.entry(key).or_insert(self.value(schema.property(key), depth + 1)?);
             self.eat(',');
         }
         Some(fields)

@@ -2,9 +2,9 @@
 
 use serde_json::Map;
 
-use super::schema::Schema;
 use super::{Invocation, Piece, flatten};
 use crate::Tool;
+use crate::schema::Schema;
 
 const KEY: Piece = Piece::Marker("<arg_key>");
 const KEY_END: Piece = Piece::Marker("</arg_key>");
@@ -32,7 +32,7 @@ pub(super) fn parse(body: &[Piece], tools: &[Tool]) -> Option<Invocation> {
                 && skip_space(&tail[index + 1..]).first().is_none_or(|next| *next == KEY)
         };
         let end = (1..tail.len()).find(is_end)?;
-        arguments.insert(key.clone(), schema.property(&key).read(&flatten(&tail[1..end])));
+        arguments.entry(&key).or_insert(schema.property(&key).read(&flatten(&tail[1..end])));
         rest = skip_space(&tail[end + 1..]);
     }
     Some((name, arguments))

@@ -43,6 +43,21 @@ pub(super) fn is_outside_string(text: &str) -> bool {
     characters(text).last().is_none_or(|(_, in_string)| !in_string)
 }
 
+/// What ends a call from inside a string, if that is where it stands.
+pub(super) fn ending(text: &str) -> Option<Vec<Piece>> {
+    let mut closers = Vec::new();
+    for (character, _) in characters(text).filter(|(_, in_string)| !in_string) {
+        match character {
+            '{' => closers.push('}'),
+            '[' => closers.push(']'),
+            '}' | ']' => drop(closers.pop()),
+            _ => {}
+        }
+    }
+    closers.push('"');
+    (!is_outside_string(text)).then(|| vec![Piece::Text(closers.into_iter().rev().collect())])
+}
+
 fn invocation(call: &Value) -> Option<Invocation> {
     let arguments = match call.get("arguments").unwrap_or(&call["parameters"]) {
         Value::Object(arguments) => arguments.clone(),

@@ -1,16 +1,18 @@
 //! Collects the text of a tool call and reads it in its dialect.
+//!
+//! Outside JSON, the first value of a repeated key counts, since it may have been streamed.
 
 mod gemma;
 mod glm;
 mod json;
-mod schema;
+mod stream;
 mod xml;
 
 use serde_json::{Map, Value};
 
 use super::lexer::Piece;
 use crate::dialect::Calls;
-use crate::{Tool, ToolCall};
+use crate::{Tool, ToolCall, schema};
 
 /// A tool's name and its arguments.
 type Invocation = (String, Map<String, Value>);
@@ -21,11 +23,26 @@ pub(super) struct Call {
     /// The tool, where a header has named it.
     recipient: Option<String>,
     pieces: Vec<Piece>,
+    sent: Option<stream::Sent>,
+    /// The bytes that it had when it was last looked at for streaming.
+    looked_at: usize,
 }
 
 impl Call {
     pub fn new(dialect: Calls, recipient: Option<String>, pieces: Vec<Piece>) -> Self {
-        Self { dialect, recipient, pieces }
+        Self { dialect, recipient, pieces, sent: None, looked_at: 0 }
+    }
+
+    pub fn pieces(&self) -> &[Piece] {
+        &self.pieces
+    }
+
+    /// Whether this is sure to be a call, and little more than its opener has been written.
+    pub fn has_just_opened(&self) -> bool {
+        let text = self.text();
+        let is_announced = matches!(self.pieces.first(), Some(Piece::Marker(_)))
+            || text.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with("\"name\""));
+        is_announced && text.len() < 256
     }
 
     pub fn push(&mut self, piece: Piece) {
@@ -66,7 +83,12 @@ impl Call {
         let body = self.body();
         let invocations = match self.dialect {
             Calls::Llama if self.may_be_answer() => return None,
-            Calls::Hermes | Calls::Nemotron | Calls::Llama => json::parse(&flatten(body))?,
+            Calls::Generic if flatten(body).split_whitespace().collect::<String>() == "[]" => {
+                Vec::new()
+            }
+            Calls::Hermes | Calls::Nemotron | Calls::Llama | Calls::Generic => {
+                json::parse(&flatten(body))?
+            }
             Calls::Mistral => json::parse_mistral(body)?,
             Calls::Harmony => {
                 vec![(self.recipient.clone()?, json::parse_arguments(&flatten(body))?)]

@@ -2,9 +2,9 @@
 
 use serde_json::Map;
 
-use super::Invocation;
-use super::schema::Schema;
+use super::{Invocation, Piece};
 use crate::Tool;
+use crate::schema::Schema;
 
 const OPEN: &str = "<parameter=";
 const CLOSE: &str = "</parameter>";
@@ -14,6 +14,11 @@ pub(super) fn is_between_arguments(text: &str, marker: &str) -> bool {
     !text.contains(OPEN)
         || text.ends_with(CLOSE)
         || marker == "</tool_call>" && text.ends_with("</function>")
+}
+
+/// What ends a call from inside a value, if that is where it stands.
+pub(super) fn ending(text: &str) -> Option<Vec<Piece>> {
+    (!text.rsplit_once(OPEN)?.1.contains(CLOSE)).then(|| vec![Piece::Text(CLOSE.into())])
 }
 
 pub(super) fn parse(text: &str, tools: &[Tool]) -> Option<Invocation> {
@@ -33,10 +38,9 @@ pub(super) fn parse(text: &str, tools: &[Tool]) -> Option<Invocation> {
         let value;
         (value, rest) = split_value(tail, is_missing);
         let value = value.strip_prefix('\n').unwrap_or(value);
-        arguments.insert(
-            key.into(),
-            schema.property(key).read(value.strip_suffix('\n').unwrap_or(value)),
-        );
+        arguments
+            .entry(key)
+            .or_insert(schema.property(key).read(value.strip_suffix('\n').unwrap_or(value)));
     }
     Some((name.into(), arguments))
 }

@@ -1,4 +1,6 @@
-//! Gives arguments the types that their tool's schema declares. Nothing is guessed.
+//! Reads a tool's JSON Schema, and gives arguments the types that it declares. Nothing is guessed.
+
+use std::collections::HashSet;
 
 use serde_json::{Map, Value};
 
@@ -9,7 +11,7 @@ const MAX_ALTERNATIVES: usize = 64;
 
 /// A place in a tool's JSON Schema.
 #[derive(Clone, Copy)]
-pub(super) struct Schema<'a> {
+pub(crate) struct Schema<'a> {
     root: &'a Value,
     node: &'a Value,
 }
@@ -17,11 +19,57 @@ pub(super) struct Schema<'a> {
 impl<'a> Schema<'a> {
     /// The arguments of the named tool. An unknown tool declares nothing.
     pub fn of(tools: &'a [Tool], name: &str) -> Self {
-        let root = tools
-            .iter()
-            .find(|tool| tool.name == name)
-            .map_or(&Value::Null, |tool| &tool.parameters);
+        let tool = tools.iter().find(|tool| tool.name == name);
+        Self::new(tool.map_or(&Value::Null, |tool| &tool.parameters))
+    }
+
+    pub fn new(root: &'a Value) -> Self {
         Self { root, node: root }
+    }
+
+    /// This place as a schema of its own, with the definitions that it may refer to.
+    pub fn standalone(self) -> Value {
+        let mut keywords = self.node.as_object().cloned().unwrap_or_default();
+        for key in ["$defs", "definitions"] {
+            keywords
+                .extend(self.root.get(key).map(|definitions| (key.into(), definitions.clone())));
+        }
+        keywords.into()
+    }
+
+    pub fn keyword(self, name: &str) -> &'a Value {
+        &self.node[name]
+    }
+
+    /// The only values that this place allows, if it lists them.
+    pub fn listed(self) -> Option<&'a [Value]> {
+        let constant = self.node.get("const").map(std::slice::from_ref);
+        constant.or(self.node["enum"].as_array().map(Vec::as_slice))
+    }
+
+    /// The alternatives that name a type or list values.
+    pub fn branches(self) -> Vec<Self> {
+        let all = self.alternatives().into_iter().map(|node| Self { node, ..self });
+        all.filter(|branch| !branch.node["type"].is_null() || branch.listed().is_some()).collect()
+    }
+
+    /// The declared keys in order, and whether each is required.
+    pub fn properties(self) -> Vec<(&'a str, bool)> {
+        let nodes = self.alternatives();
+        // Only some alternatives of a union apply, so what they require is not certain.
+        let is_union = nodes.iter().any(|node| node.get("anyOf").or(node.get("oneOf")).is_some());
+        let certain = if is_union { &nodes[..1] } else { &nodes[..] };
+        let required = certain.iter().filter_map(|node| node["required"].as_array()).flatten();
+        let required: Vec<&str> = required.filter_map(Value::as_str).collect();
+        let declared = nodes.iter().filter_map(|node| node["properties"].as_object()).flatten();
+        let keys = declared.map(|(key, _)| key.as_str()).chain(required.iter().copied());
+        let mut seen = HashSet::new();
+        keys.filter(|key| seen.insert(*key)).map(|key| (key, required.contains(&key))).collect()
+    }
+
+    /// Whether unquoted text is read as a string here.
+    pub fn is_text(self) -> bool {
+        self.allows("string") || self.branches().is_empty()
     }
 
     pub fn property(self, key: &str) -> Self {
@@ -91,7 +139,7 @@ impl<'a> Schema<'a> {
 }
 
 /// Repairs scalars that were quoted where they should not be, or the reverse.
-pub(super) fn coerce_fields(fields: &mut Map<String, Value>, schema: Schema<'_>) {
+pub(crate) fn coerce_fields(fields: &mut Map<String, Value>, schema: Schema<'_>) {
     for (key, value) in fields {
         coerce(value, schema.property(key));
     }
