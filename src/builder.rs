@@ -5,12 +5,15 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::{env, io};
 
+use emelex_engine::DiskCache;
 use emelex_models::{HubCredentials, HubSettings, Selector};
 
 use crate::config::{self, Config};
 use crate::device::{Device, Hardware};
 use crate::model::Models;
 use crate::{Error, Result};
+
+const CACHE_FOLDER: &str = "cache/prompts";
 
 /// A home with its settings, and a device. Clones share the device.
 #[derive(Clone, Debug)]
@@ -86,6 +89,18 @@ impl Emelex {
     /// Opens, one at a time, every tuned backend that this machine can run.
     pub fn every_backend(&self) -> impl Iterator<Item = Result<Hardware>> {
         Hardware::every(self.0.device, self.0.threads, self.home())
+    }
+
+    /// Deletes what the requests of a [`conversation`](crate::generation::Options::conversation)
+    /// have left in the prompt cache on disk, for every model.
+    pub fn forget_conversation(&self, conversation: &str) -> Result<()> {
+        let path = self.prompt_cache_folder();
+        DiskCache::forget(&path, conversation).map_err(|cause| Error::Folder { path, cause })
+    }
+
+    pub(crate) fn prompt_cache_folder(&self) -> PathBuf {
+        let configured = self.config().inference.prompt_cache_dir.as_deref();
+        self.home().join(configured.unwrap_or(Path::new(CACHE_FOLDER)))
     }
 
     pub(crate) fn hub_settings(&self) -> Result<&HubSettings> {

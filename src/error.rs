@@ -31,6 +31,8 @@ pub enum Error {
     ExtractionCut { tokens: usize },
     #[error("the reply does not fit the type: {0}; state the limit in the type's JSON Schema")]
     Extraction(serde_json::Error),
+    #[error("other models have been promised the memory that this one needs; unload one")]
+    MemoryPromised,
     #[error("{0}")]
     Bench(String),
     #[error(transparent)]

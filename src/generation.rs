@@ -77,16 +77,20 @@ impl GenerationRequest {
             Input::Text(text) | Input::Raw(text) => Prompt::Text(text),
             Input::Chat(messages) => chat(messages),
         };
-        let asked = Options { schema: self.schema.or(self.options.schema), ..self.options };
-        let options = Options {
-            max_tokens: asked.max_tokens.or(config.max_tokens.map(Into::into)),
-            temperature: asked.temperature.or(config.temperature),
-            top_p: asked.top_p.or(config.top_p),
-            top_k: asked.top_k.or(config.top_k),
-            min_p: asked.min_p.or(config.min_p),
-            seed: asked.seed.or(config.seed),
-            ..asked
-        };
-        Request { prompt, options }
+        let options = Options { schema: self.schema.or(self.options.schema), ..self.options };
+        Request { prompt, options: with_defaults(options, config) }
+    }
+}
+
+/// Fills in what `asked` leaves to the user's settings.
+pub(crate) fn with_defaults(asked: Options, config: &InferenceConfig) -> Options {
+    Options {
+        max_tokens: asked.max_tokens.or(config.max_tokens.map(Into::into)),
+        temperature: asked.temperature.or(config.temperature),
+        top_p: asked.top_p.or(config.top_p),
+        top_k: asked.top_k.or(config.top_k),
+        min_p: asked.min_p.or(config.min_p),
+        seed: asked.seed.or(config.seed),
+        ..asked
     }
 }

@@ -21,6 +21,7 @@ pub mod device;
 mod error;
 pub mod generation;
 pub mod model;
+pub mod server;
 
 pub use builder::{Emelex, EmelexBuilder};
 pub use error::{Error, Result};

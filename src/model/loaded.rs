@@ -1,7 +1,6 @@
 //! A model that is ready to answer.
 
 use std::num::NonZeroUsize;
-use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, panic, thread};
 
@@ -17,7 +16,6 @@ use crate::{Emelex, Error, Result};
 
 /// How many requests run at once. More of them wait in line.
 const STEP_OUTPUTS: usize = 32;
-const CACHE_FOLDER: &str = "cache/prompts";
 
 /// How to load a model.
 #[derive(Clone, Debug, Default)]
@@ -35,6 +33,7 @@ pub struct Model {
     emelex: Emelex,
     id: SnapshotId,
     fit: Fit,
+    pub(crate) state_budget: u64,
     _lease: Lock,
 }
 
@@ -47,15 +46,27 @@ pub(crate) struct Sizing {
 
 impl Model {
     pub(crate) fn load(emelex: &Emelex, snapshot: &Snapshot, sizing: &Sizing) -> Result<Self> {
+        Self::load_within(emelex, snapshot, sizing, |fit| Ok(fit.state_budget()))
+    }
+
+    /// Loads a model whose sequences get the bytes that `budget` gives, which may also refuse it.
+    pub(crate) fn load_within(
+        emelex: &Emelex,
+        snapshot: &Snapshot,
+        sizing: &Sizing,
+        budget: impl FnOnce(&Fit) -> Result<u64>,
+    ) -> Result<Self> {
         let lease = snapshot.lease()?;
         let runnable = Runnable::open(&snapshot.path())?;
         let fit = sizing.fit(emelex, &runnable.model.plan, runnable.model.context)?;
+        let state_budget = budget(&fit)?;
         let (engine, codec) = thread::scope(|scope| {
             let reading = scope.spawn(|| runnable.load_codec());
             let program = sizing.compile(emelex, &runnable.model.plan, &fit)?;
             let codec =
                 Arc::new(reading.join().unwrap_or_else(|cause| panic::resume_unwind(cause))?);
             let mut settings = sizing.settings(emelex, &runnable.model.plan, &fit)?;
+            settings.state_budget = state_budget;
             configure(&mut settings, emelex, snapshot.id())?;
             Ok::<_, Error>((Engine::start(program, Some(codec.clone()), settings)?, codec))
         })?;
@@ -65,6 +76,7 @@ impl Model {
             emelex: emelex.clone(),
             id: snapshot.id().clone(),
             fit,
+            state_budget,
             _lease: lease,
         })
     }
@@ -120,9 +132,7 @@ fn configure(settings: &mut Settings, emelex: &Emelex, id: &SnapshotId) -> Resul
     settings.speculation = config.speculation.unwrap_or(true);
     settings.prompt_cache &= config.prompt_cache.unwrap_or(true);
     settings.disk = Some(DiskCache {
-        folder: emelex
-            .home()
-            .join(config.prompt_cache_dir.as_deref().unwrap_or(Path::new(CACHE_FOLDER))),
+        folder: emelex.prompt_cache_folder(),
         key: format!("{id} {}", emelex.hardware()?.family()),
         bytes: config.prompt_cache_disk_bytes,
     });

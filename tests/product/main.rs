@@ -9,6 +9,7 @@ mod generate;
 mod gguf;
 mod hub;
 mod library;
+mod serve;
 mod store;
 mod support;
 mod system;

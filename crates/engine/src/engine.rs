@@ -8,6 +8,7 @@ use std::time::Instant;
 use emelex_plan::Program;
 use emelex_prompt::{Codec, Constraints, ReplyParser, Thinking, ToolChoice};
 
+use crate::cache::Owner;
 use crate::job::{Job, Place};
 use crate::output::{Bounds, Output};
 use crate::sampler::Sampler;
@@ -214,6 +215,7 @@ impl Engine {
             history,
             message_starts,
             score_from,
+            owner: Owner::of(options.conversation.as_deref()),
             sampler,
             drafter,
             output,

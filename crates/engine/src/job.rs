@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use crate::cache::Owner;
 use crate::output::Output;
 use crate::sampler::Sampler;
 use crate::speculation::{Drafter, Earlier};
@@ -21,6 +22,7 @@ pub(crate) struct Job {
     pub message_starts: Vec<usize>,
     /// The first token to score, which makes this a request that writes nothing.
     pub score_from: Option<usize>,
+    pub owner: Owner,
     pub sampler: Sampler,
     pub drafter: Option<Drafter>,
     pub output: Output,

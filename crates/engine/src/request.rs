@@ -68,6 +68,9 @@ pub struct Options {
     pub tool_choice: ToolChoice,
     /// Ends the reply with its first call.
     pub single_call: bool,
+    /// Names the conversation, so that [`DiskCache::forget`](crate::DiskCache::forget) can find what
+    /// the request leaves on disk. Cached tokens are shared whatever the name.
+    pub conversation: Option<String>,
 }
 
 impl Options {

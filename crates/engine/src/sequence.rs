@@ -2,6 +2,7 @@
 
 use emelex_plan::{Entry, Feed, Output, Program, Sampling, StateId, Want};
 
+use crate::cache::Contents;
 use crate::job::Job;
 use crate::sampler::candidates;
 use crate::scheduler::{Demand, Grant, Outputs};
@@ -64,6 +65,10 @@ impl Sequence {
     /// The known tokens that the state begins with.
     pub fn held(&self) -> &[u32] {
         &self.job.tokens[..self.fed.min(self.job.tokens.len())]
+    }
+
+    pub fn contents(&self) -> Contents<'_> {
+        Contents { tokens: self.held(), owner: self.job.owner }
     }
 
     /// Says, once, that the state has reached a place where it should be copied.

@@ -1,6 +1,7 @@
 //! What an engine knows about its program.
 
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use emelex_plan::{Footprint, Limits, Op, Plan};
 
@@ -41,6 +42,14 @@ pub struct DiskCache {
     /// The most that the folder's states may take. By default, the lesser of 10 GB and a tenth of the
     /// free disk.
     pub bytes: Option<u64>,
+}
+
+impl DiskCache {
+    /// Deletes from `folder` what the requests of a [`conversation`](crate::Options::conversation)
+    /// have left, for every model, and keeps running engines from saving it again.
+    pub fn forget(folder: &Path, conversation: &str) -> io::Result<()> {
+        crate::cache::forget(folder, conversation)
+    }
 }
 
 impl Settings {

@@ -235,7 +235,7 @@ impl Worker {
         );
         for sequence in &mut self.running {
             if sequence.take_snapshot_point() {
-                self.cache.snapshot(&mut *self.program, sequence.state, sequence.held(), room);
+                self.cache.snapshot(&mut *self.program, sequence.state, sequence.contents(), room);
             }
         }
         Ok(true)
@@ -294,7 +294,7 @@ impl Worker {
     fn retire(&mut self, index: usize) -> Job {
         let sequence = self.remove(index);
         match self.program.truncate(sequence.state, sequence.held().len()) {
-            Ok(()) => self.cache.keep(&mut *self.program, sequence.state, sequence.held()),
+            Ok(()) => self.cache.keep(&mut *self.program, sequence.state, sequence.contents()),
             Err(_) => self.program.release(sequence.state),
         }
         sequence.job

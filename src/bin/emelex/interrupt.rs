@@ -29,8 +29,7 @@ pub fn watch() -> Result<()> {
 /// Runs `task` on this thread. Ctrl-C drops it and gives [`Interrupted`].
 pub fn block_on<T>(task: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let (sender, interrupted) = oneshot::channel();
-    replace_task(Some(sender));
+    let interrupted = next();
     let outcome = runtime.block_on(async {
         tokio::select! {
             biased;
@@ -40,6 +39,13 @@ pub fn block_on<T>(task: impl Future<Output = Result<T>>) -> Result<T> {
     });
     runtime.shutdown_background();
     outcome
+}
+
+/// Takes the next Ctrl-C, for as long as the result is kept.
+pub fn next() -> oneshot::Receiver<()> {
+    let (sender, interrupted) = oneshot::channel();
+    replace_task(Some(sender));
+    interrupted
 }
 
 fn replace_task(task: Option<oneshot::Sender<()>>) -> Option<oneshot::Sender<()>> {

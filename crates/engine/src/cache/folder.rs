@@ -5,22 +5,31 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::fs::{self, DirBuilder, File, Metadata};
+use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use emelex_plan::{Error, Program, StateId};
-use xxhash_rust::xxh3::xxh3_128;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
-use super::file;
+use super::{Contents, file};
 use crate::DiskCache;
 
 const PREFIX: &str = "emelex-";
 const COMPLETE: &str = ".state";
 const PARTIAL: &str = ".partial";
+/// An empty file whose time says when a conversation was forgotten.
+const FORGOTTEN: &str = ".forgotten";
 const DEFAULT_BYTES: u64 = 10_000_000_000;
 /// A partial file that has not grown for this long was left by a process that died.
 const ABANDONED: Duration = Duration::from_secs(600);
+/// No engine holds an unsaved state for this long.
+const REMEMBERED: Duration = Duration::from_secs(30 * 24 * 3600);
+
+/// The hash of a conversation's name, which is part of the names of its files.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Owner(u64);
 
 pub(super) struct Folder {
     path: PathBuf,
@@ -29,6 +38,37 @@ pub(super) struct Folder {
     context: usize,
     /// The tokens in each file of this model, or none if the file is of no use here.
     index: HashMap<String, Option<Vec<u32>>>,
+}
+
+impl Owner {
+    pub fn of(conversation: Option<&str>) -> Self {
+        Self(conversation.map_or(0, |name| xxh3_64(name.as_bytes())))
+    }
+
+    fn of_file(name: &str) -> Option<Self> {
+        u64::from_str_radix(name.split('-').nth(2)?, 16).ok().map(Self)
+    }
+
+    fn mark(self) -> String {
+        format!("{PREFIX}{:016x}{FORGOTTEN}", self.0)
+    }
+}
+
+pub(crate) fn forget(folder: &Path, conversation: &str) -> io::Result<()> {
+    // An engine makes its folder as it starts, so without one there is nobody to tell.
+    if !folder.try_exists()? {
+        return Ok(());
+    }
+    let owner = Owner::of(Some(conversation));
+    let mark = tempfile::NamedTempFile::new_in(folder)?;
+    mark.as_file().set_modified(SystemTime::now())?;
+    mark.persist(folder.join(owner.mark()))?;
+    let mut owned =
+        files(folder).into_iter().filter(|(name, _)| Owner::of_file(name) == Some(owner));
+    owned.try_for_each(|(name, _)| match fs::remove_file(folder.join(name)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        outcome => outcome,
+    })
 }
 
 impl Folder {
@@ -52,11 +92,12 @@ impl Folder {
 
     pub fn refresh(&mut self) {
         let (mut known, prefix) = (std::mem::take(&mut self.index), self.prefix());
-        for (name, _) in self.files() {
+        for (name, _) in files(&self.path) {
             if name.starts_with(&prefix) && name.ends_with(COMPLETE) {
                 let tokens = known.remove(&name).unwrap_or_else(|| {
                     let tokens = file::read_tokens(self.open_own(&name)?, self.context)?;
-                    (self.name(&tokens) == name).then_some(tokens)
+                    let contents = Contents { tokens: &tokens, owner: Owner::of_file(&name)? };
+                    (self.name(contents) == name).then_some(tokens)
                 });
                 self.index.insert(name, tokens);
             }
@@ -68,18 +109,19 @@ impl Folder {
         self.bytes.unwrap_or_else(|| {
             let free =
                 rustix::fs::statvfs(&self.path).map_or(0, |disk| disk.f_bavail * disk.f_frsize);
-            let held: u64 = self.files().iter().map(|(_, found)| found.len()).sum();
+            let held: u64 = files(&self.path).iter().map(|(_, found)| found.len()).sum();
             DEFAULT_BYTES.min((free + held) / 10)
         })
     }
 
     /// Imports the state of `tokens`. A damaged file is deleted.
-    pub fn read(&mut self, program: &mut dyn Program, tokens: &[u32]) -> Option<StateId> {
-        let source = self.open_own(&self.name(tokens))?;
+    pub fn read(&mut self, program: &mut dyn Program, tokens: &[u32]) -> Option<(StateId, Owner)> {
+        let (name, _) = self.index.iter().find(|(_, held)| held.as_deref() == Some(tokens))?;
+        let (source, owner) = (self.open_own(name)?, Owner::of_file(name)?);
         match file::read(&source, &file::header(self.key, tokens), program) {
             Ok(state) => {
                 source.set_modified(SystemTime::now()).ok();
-                return Some(state);
+                return Some((state, owner));
             }
             Err(Error::OutOfMemory { .. } | Error::Device(_)) => {}
             Err(_) => self.remove_if(|held| held == tokens),
@@ -92,20 +134,20 @@ impl Folder {
         &mut self,
         program: &mut dyn Program,
         state: StateId,
-        tokens: &[u32],
+        contents: Contents<'_>,
         bytes: u64,
         is_work: &dyn Fn() -> bool,
     ) -> Result<(), String> {
-        let (name, limit) = (self.name(tokens), self.limit());
+        let (name, limit) = (self.name(contents), self.limit());
         self.prune(limit.saturating_sub(bytes));
         // The checksum catches what a crash tears, so nothing waits for the disk.
         let mut write = || -> emelex_plan::Result<()> {
             self.create()?;
             let partial =
-                tempfile::Builder::new().prefix(PREFIX).suffix(PARTIAL).tempfile_in(&self.path)?;
+                tempfile::Builder::new().prefix(&name).suffix(PARTIAL).tempfile_in(&self.path)?;
             file::write(
                 partial.as_file(),
-                &file::header(self.key, tokens),
+                &file::header(self.key, contents.tokens),
                 program,
                 state,
                 is_work,
@@ -119,6 +161,12 @@ impl Folder {
         Ok(())
     }
 
+    /// Whether a state that was `made` then belongs to a conversation that has been forgotten since.
+    pub fn is_forgotten(&self, owner: Owner, made: SystemTime) -> bool {
+        let marked = fs::metadata(self.path.join(owner.mark())).and_then(|mark| mark.modified());
+        marked.is_ok_and(|marked| marked >= made)
+    }
+
     pub fn remove_if(&mut self, is_useless: impl Fn(&[u32]) -> bool) {
         for (name, _) in
             self.index.extract_if(|_, tokens| tokens.as_deref().is_some_and(&is_useless))
@@ -130,11 +178,13 @@ impl Folder {
     /// Deletes abandoned files, and then the least recently used until at most `room` bytes remain.
     fn prune(&self, mut room: u64) {
         let age = |found: &Metadata| found.modified().ok()?.elapsed().ok();
-        let mut files = self.files();
+        let mut files = files(&self.path);
         files.sort_by_cached_key(|(_, found)| std::cmp::Reverse(found.modified().ok()));
         for (name, found) in files {
             let is_wanted = if name.ends_with(PARTIAL) {
                 age(&found).is_none_or(|age| age < ABANDONED)
+            } else if name.ends_with(FORGOTTEN) {
+                age(&found).is_none_or(|age| age < REMEMBERED)
             } else {
                 found.len() <= room
             };
@@ -146,24 +196,12 @@ impl Folder {
         }
     }
 
-    /// This user's saved states. Whatever else is in the folder is neither read nor deleted.
-    fn files(&self) -> Vec<(String, Metadata)> {
-        let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
-        let files = entries.filter_map(|entry| {
-            let name = entry.file_name().into_string().ok()?;
-            let is_state =
-                name.starts_with(PREFIX) && (name.ends_with(COMPLETE) || name.ends_with(PARTIAL));
-            Some((name, entry.metadata().ok().filter(|found| is_state && is_own(found))?))
-        });
-        files.collect()
-    }
-
     fn open_own(&self, name: &str) -> Option<File> {
         let file = File::open(self.path.join(name)).ok()?;
         is_own(&file.metadata().ok()?).then_some(file)
     }
 
-    fn create(&self) -> std::io::Result<()> {
+    fn create(&self) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.path)
     }
 
@@ -171,8 +209,9 @@ impl Folder {
         format!("{PREFIX}{:016x}-", self.key as u64)
     }
 
-    fn name(&self, tokens: &[u32]) -> String {
-        format!("{}{:032x}{COMPLETE}", self.prefix(), xxh3_128(&file::header(self.key, tokens)))
+    fn name(&self, Contents { tokens, owner }: Contents<'_>) -> String {
+        let hash = xxh3_128(&file::header(self.key, tokens));
+        format!("{}{:016x}-{hash:032x}{COMPLETE}", self.prefix(), owner.0)
     }
 
     fn fault(&self, cause: impl Display) -> String {
@@ -181,6 +220,17 @@ impl Folder {
             self.path.display()
         )
     }
+}
+
+/// This user's files of the cache. Whatever else is in the folder is neither read nor deleted.
+fn files(folder: &Path) -> Vec<(String, Metadata)> {
+    let files = fs::read_dir(folder).into_iter().flatten().flatten().filter_map(|entry| {
+        let name = entry.file_name().into_string().ok()?;
+        let is_known = name.starts_with(PREFIX)
+            && [COMPLETE, PARTIAL, FORGOTTEN].iter().any(|kind| name.ends_with(kind));
+        Some((name, entry.metadata().ok().filter(|found| is_known && is_own(found))?))
+    });
+    files.collect()
 }
 
 fn is_own(found: &Metadata) -> bool {

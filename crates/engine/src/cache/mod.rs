@@ -4,9 +4,12 @@ mod file;
 mod folder;
 mod persistence;
 
+use std::time::SystemTime;
+
 use emelex_plan::{Footprint, Program, StateId};
 
 use self::folder::Folder;
+pub(crate) use self::folder::{Owner, forget};
 use crate::Settings;
 
 /// States and the exact tokens that each holds. Each counts in full, whatever it shares.
@@ -29,6 +32,15 @@ struct Entry {
     state: StateId,
     bytes: u64,
     used: u64,
+    owner: Owner,
+    made: SystemTime,
+}
+
+/// What a state holds, and for whom.
+#[derive(Clone, Copy)]
+pub(crate) struct Contents<'a> {
+    pub tokens: &'a [u32],
+    pub owner: Owner,
 }
 
 /// Knows how much of a state another sequence can use.
@@ -99,8 +111,9 @@ impl Cache {
         closest.max().filter(|&(length, agrees)| length > 0 && !agrees).map(|(length, _)| length)
     }
 
-    /// Takes over a state that holds exactly `tokens`.
-    pub fn keep(&mut self, program: &mut dyn Program, state: StateId, tokens: &[u32]) {
+    /// Takes over a state that holds exactly `contents`.
+    pub fn keep(&mut self, program: &mut dyn Program, state: StateId, contents: Contents<'_>) {
+        let tokens = contents.tokens;
         let covered = self.best(tokens).map_or(0, |(_, length)| length);
         if self.capacity == 0 || covered == tokens.len() {
             return program.release(state);
@@ -109,22 +122,22 @@ impl Cache {
         self.entries
             .extract_if(.., |entry| reach.usable(tokens, &entry.tokens) == entry.tokens.len())
             .for_each(|entry| program.release(entry.state));
-        self.insert(state, tokens.into());
+        self.insert(state, contents);
         self.shrink(program, u64::MAX);
     }
 
-    /// Keeps a copy of a running state that holds exactly `tokens`, if `room` bytes allow it.
+    /// Keeps a copy of a running state that holds exactly `contents`, if `room` bytes allow it.
     pub fn snapshot(
         &mut self,
         program: &mut dyn Program,
         state: StateId,
-        tokens: &[u32],
+        contents: Contents<'_>,
         room: u64,
     ) {
-        if let Some(spare) = room.checked_sub(self.footprint.state(tokens.len())) {
+        if let Some(spare) = room.checked_sub(self.footprint.state(contents.tokens.len())) {
             self.shrink(program, spare);
             if let Ok(copy) = program.fork(state) {
-                self.keep(program, copy, tokens);
+                self.keep(program, copy, contents);
             }
         }
     }
@@ -152,9 +165,16 @@ impl Cache {
         !entries.is_empty()
     }
 
-    fn insert(&mut self, state: StateId, tokens: Vec<u32>) {
-        let bytes = self.footprint.state(tokens.len());
-        self.entries.push(Entry { tokens, state, bytes, used: self.clock });
+    fn insert(&mut self, state: StateId, Contents { tokens, owner }: Contents<'_>) {
+        let (bytes, made) = (self.footprint.state(tokens.len()), SystemTime::now());
+        self.entries.push(Entry {
+            tokens: tokens.into(),
+            state,
+            bytes,
+            used: self.clock,
+            owner,
+            made,
+        });
     }
 
     /// The entry that supplies most of `wanted`, and how much.

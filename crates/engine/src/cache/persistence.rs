@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use emelex_plan::Program;
 
-use super::{Cache, Entry, shared};
+use super::{Cache, Contents, Entry, shared};
 
 /// Fewer tokens than this are read again sooner than a file is.
 const LEAST_GAIN: usize = 64;
@@ -35,10 +35,10 @@ impl Cache {
                 continue;
             };
             self.shrink(program, spare);
-            if let Some(state) =
+            if let Some((state, owner)) =
                 self.folder.as_mut().and_then(|folder| folder.read(program, &tokens))
             {
-                return self.insert(state, tokens);
+                return self.insert(state, Contents { tokens: &tokens, owner });
             }
         }
     }
@@ -56,19 +56,21 @@ impl Cache {
     fn save(&mut self, program: &mut dyn Program, share: usize, is_work: &dyn Fn() -> bool) {
         let Some(mut folder) = self.folder.take() else { return };
         folder.refresh();
-        let mut chosen: Vec<&Entry> =
-            self.entries.iter().filter(|entry| self.is_lasting(entry)).collect();
+        let wanted =
+            self.entries.iter().filter(|entry| !folder.is_forgotten(entry.owner, entry.made));
+        let mut chosen: Vec<&Entry> = wanted.filter(|entry| self.is_lasting(entry)).collect();
         chosen.sort_by_key(|entry| Reverse((entry.used, entry.tokens.len())));
         let mut room = folder.limit();
         chosen.retain(|entry| room.checked_sub(entry.bytes).map(|left| room = left).is_some());
-        for Entry { tokens, state, bytes, .. } in chosen.into_iter().rev() {
+        for Entry { tokens, state, bytes, owner, .. } in chosen.into_iter().rev() {
             let reach = self.reach;
             let saved =
                 folder.sequences().map(|held| reach.usable(held, tokens)).max().unwrap_or(0);
             if tokens.len() < saved + least_gain(tokens, share) {
                 continue;
             }
-            match folder.write(program, *state, tokens, *bytes, is_work) {
+            match folder.write(program, *state, Contents { tokens, owner: *owner }, *bytes, is_work)
+            {
                 Ok(()) => folder.remove_if(|held| {
                     held != tokens
                         && reach.usable(tokens, held) + least_gain(held, IDLE_SHARE) > held.len()

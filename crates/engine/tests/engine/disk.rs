@@ -153,6 +153,30 @@ fn an_idle_engine_saves_without_being_dropped() {
 }
 
 #[test]
+fn a_forgotten_conversation_leaves_the_disk_and_is_not_saved_again() {
+    let folder = tempfile::tempdir().unwrap();
+    let dense = |key| rig(Kind::Dense, folder.path(), key, None);
+    let named = |from, name: &str| {
+        let mut request = counting(from, 70);
+        request.options.conversation = Some(name.into());
+        request
+    };
+    once(dense("a"), named(0, "gone"));
+    once(dense("b"), named(0, "gone"));
+    once(dense("a"), named(1, "kept"));
+    let (running, _) = dense("a").start();
+    run(&running, named(2, "gone"));
+    DiskCache::forget(folder.path(), "gone").unwrap();
+    drop(running);
+    let hits = [("a", 0), ("b", 0), ("a", 1), ("a", 2)]
+        .map(|(key, from)| cached(dense(key), named(from, "gone")));
+    assert_eq!(hits, [0, 0, 69, 0]);
+    // The name may be used again.
+    assert_eq!(cached(dense("a"), named(0, "gone")), 69);
+    DiskCache::forget(&folder.path().join("absent"), "gone").unwrap();
+}
+
+#[test]
 fn a_folder_that_cannot_be_made_is_one_warning() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let (engine, _) = rig(Kind::Dense, &file.path().join("below"), "a", None).start();

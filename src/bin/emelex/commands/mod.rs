@@ -8,6 +8,7 @@ mod hub;
 mod models;
 mod reply;
 mod request;
+mod serve;
 
 use anyhow::Result;
 use clap::{CommandFactory, Subcommand};
@@ -23,6 +24,8 @@ pub enum Command {
     Chat(chat::Chat),
     /// Answer one prompt
     Generate(generate::Generate),
+    /// Answer the OpenAI and Anthropic APIs with the installed models
+    Serve(serve::Serve),
     /// Look at and download models on the Hugging Face Hub
     #[command(subcommand)]
     Hub(hub::Hub),
@@ -48,6 +51,7 @@ impl Command {
         match self {
             Self::Chat(command) => command.run(&open()?, terminal),
             Self::Generate(command) => command.run(&open()?, terminal),
+            Self::Serve(command) => command.run(&open()?, terminal),
             Self::Hub(command) => command.run(&open()?, terminal),
             Self::Model(command) => command.run(&open()?, terminal),
             Self::Models(command) => command.run(&open()?, terminal),
