@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread::{self, JoinHandle};
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use emelex_plan::Program;
 use emelex_prompt::{Codec, Constraints, ReplyParser, Thinking, ToolChoice};
@@ -216,6 +216,7 @@ impl Engine {
             message_starts,
             score_from,
             owner: Owner::of(options.conversation.as_deref()),
+            made: SystemTime::now(),
             sampler,
             drafter,
             output,

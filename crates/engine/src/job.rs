@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::SystemTime;
 
 use crate::cache::Owner;
 use crate::output::Output;
@@ -23,6 +24,7 @@ pub(crate) struct Job {
     /// The first token to score, which makes this a request that writes nothing.
     pub score_from: Option<usize>,
     pub owner: Owner,
+    pub made: SystemTime,
     pub sampler: Sampler,
     pub drafter: Option<Drafter>,
     pub output: Output,

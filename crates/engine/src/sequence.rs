@@ -68,7 +68,7 @@ impl Sequence {
     }
 
     pub fn contents(&self) -> Contents<'_> {
-        Contents { tokens: self.held(), owner: self.job.owner }
+        Contents { tokens: self.held(), owner: self.job.owner, made: self.job.made }
     }
 
     /// Says, once, that the state has reached a place where it should be copied.

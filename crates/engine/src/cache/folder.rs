@@ -13,7 +13,7 @@ use std::time::{Duration, SystemTime};
 use emelex_plan::{Error, Program, StateId};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
-use super::{Contents, file};
+use super::file;
 use crate::DiskCache;
 
 const PREFIX: &str = "emelex-";
@@ -96,8 +96,7 @@ impl Folder {
             if name.starts_with(&prefix) && name.ends_with(COMPLETE) {
                 let tokens = known.remove(&name).unwrap_or_else(|| {
                     let tokens = file::read_tokens(self.open_own(&name)?, self.context)?;
-                    let contents = Contents { tokens: &tokens, owner: Owner::of_file(&name)? };
-                    (self.name(contents) == name).then_some(tokens)
+                    (self.name(&tokens, Owner::of_file(&name)?) == name).then_some(tokens)
                 });
                 self.index.insert(name, tokens);
             }
@@ -134,11 +133,12 @@ impl Folder {
         &mut self,
         program: &mut dyn Program,
         state: StateId,
-        contents: Contents<'_>,
+        tokens: &[u32],
+        owner: Owner,
         bytes: u64,
         is_work: &dyn Fn() -> bool,
     ) -> Result<(), String> {
-        let (name, limit) = (self.name(contents), self.limit());
+        let (name, limit) = (self.name(tokens, owner), self.limit());
         self.prune(limit.saturating_sub(bytes));
         // The checksum catches what a crash tears, so nothing waits for the disk.
         let mut write = || -> emelex_plan::Result<()> {
@@ -147,7 +147,7 @@ impl Folder {
                 tempfile::Builder::new().prefix(&name).suffix(PARTIAL).tempfile_in(&self.path)?;
             file::write(
                 partial.as_file(),
-                &file::header(self.key, contents.tokens),
+                &file::header(self.key, tokens),
                 program,
                 state,
                 is_work,
@@ -209,7 +209,7 @@ impl Folder {
         format!("{PREFIX}{:016x}-", self.key as u64)
     }
 
-    fn name(&self, Contents { tokens, owner }: Contents<'_>) -> String {
+    fn name(&self, tokens: &[u32], owner: Owner) -> String {
         let hash = xxh3_128(&file::header(self.key, tokens));
         format!("{}{:016x}-{hash:032x}{COMPLETE}", self.prefix(), owner.0)
     }

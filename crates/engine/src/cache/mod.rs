@@ -41,6 +41,8 @@ struct Entry {
 pub(crate) struct Contents<'a> {
     pub tokens: &'a [u32],
     pub owner: Owner,
+    /// When its request came.
+    pub made: SystemTime,
 }
 
 /// Knows how much of a state another sequence can use.
@@ -165,8 +167,8 @@ impl Cache {
         !entries.is_empty()
     }
 
-    fn insert(&mut self, state: StateId, Contents { tokens, owner }: Contents<'_>) {
-        let (bytes, made) = (self.footprint.state(tokens.len()), SystemTime::now());
+    fn insert(&mut self, state: StateId, Contents { tokens, owner, made }: Contents<'_>) {
+        let bytes = self.footprint.state(tokens.len());
         self.entries.push(Entry {
             tokens: tokens.into(),
             state,

@@ -1,6 +1,7 @@
 //! Decides which states are worth writing to disk, and which are worth reading back.
 
 use std::cmp::Reverse;
+use std::time::SystemTime;
 
 use emelex_plan::Program;
 
@@ -38,7 +39,8 @@ impl Cache {
             if let Some((state, owner)) =
                 self.folder.as_mut().and_then(|folder| folder.read(program, &tokens))
             {
-                return self.insert(state, Contents { tokens: &tokens, owner });
+                return self
+                    .insert(state, Contents { tokens: &tokens, owner, made: SystemTime::now() });
             }
         }
     }
@@ -69,8 +71,7 @@ impl Cache {
             if tokens.len() < saved + least_gain(tokens, share) {
                 continue;
             }
-            match folder.write(program, *state, Contents { tokens, owner: *owner }, *bytes, is_work)
-            {
+            match folder.write(program, *state, tokens, *owner, *bytes, is_work) {
                 Ok(()) => folder.remove_if(|held| {
                     held != tokens
                         && reach.usable(tokens, held) + least_gain(held, IDLE_SHARE) > held.len()

@@ -166,7 +166,11 @@ fn a_call_that_has_begun_matches_its_schema_whatever_is_drawn() {
     for (family, opening, _) in &TAUGHT {
         for codec in codecs(family) {
             let mut checked = 0;
-            for _ in 0..8 {
+            for attempt in 0.. {
+                if checked >= 3 {
+                    break;
+                }
+                assert!(attempt < 100, "{opening} never leads to `f`");
                 let (parser, warnings) = parser(&codec, &chat, FREE);
                 assert_eq!(warnings, [""; 0]);
                 for (name, arguments) in calls(&wander(&codec, parser, opening, &mut rng)) {
@@ -179,7 +183,6 @@ fn a_call_that_has_begun_matches_its_schema_whatever_is_drawn() {
                     checked += usize::from(name == "f");
                 }
             }
-            assert!(checked > 0, "{opening}");
         }
     }
 }
