@@ -36,6 +36,8 @@ pub enum Error {
     #[error("{0}")]
     Bench(String),
     #[error(transparent)]
+    Agent(#[from] emelex_agent::Error),
+    #[error(transparent)]
     Models(#[from] emelex_models::Error),
     #[error(transparent)]
     Backend(#[from] emelex_plan::Error),

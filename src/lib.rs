@@ -14,6 +14,7 @@
 //! # }
 //! ```
 
+pub mod agent;
 pub mod bench;
 mod builder;
 pub mod config;

@@ -1,7 +1,7 @@
 //! The caller's end of a request.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use emelex_prompt::{Message, ToolCall};
 
@@ -13,6 +13,7 @@ use crate::{Completion, Error, Event, Logprobs, Result};
 pub struct Generation {
     events: flume::Receiver<Result<Event>>,
     canceller: Canceller,
+    pub(crate) written: Arc<AtomicUsize>,
     ended: bool,
 }
 
@@ -41,7 +42,7 @@ pub struct Reply {
 
 impl Generation {
     pub(crate) fn new(events: flume::Receiver<Result<Event>>, canceller: Canceller) -> Self {
-        Self { events, canceller, ended: false }
+        Self { events, canceller, written: Arc::default(), ended: false }
     }
 
     /// Waits for the next event. There is none after [`Event::Completed`] or an error.
@@ -72,6 +73,11 @@ impl Generation {
     /// [`Generation::reply`], blocking the thread.
     pub fn blocking_reply(mut self) -> Result<Reply> {
         Reply::from_events(std::iter::from_fn(|| self.blocking_next()).collect::<Result<Vec<_>>>()?)
+    }
+
+    /// The tokens of the reply so far, whether or not their events have been read.
+    pub fn written(&self) -> usize {
+        self.written.load(Ordering::Relaxed)
     }
 
     /// A handle that cancels this request.

@@ -1,5 +1,7 @@
 //! The engine's end of a request: turns its tokens into events, and says when it is over.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use emelex_prompt::{Part, ReplyParser};
@@ -21,6 +23,7 @@ pub(crate) struct Bounds {
 pub(crate) struct Output {
     events: flume::Sender<Result<Event>>,
     canceller: Canceller,
+    written: Arc<AtomicUsize>,
     parser: Option<ReplyParser>,
     bounds: Bounds,
     usage: Usage,
@@ -47,6 +50,7 @@ impl Output {
         let output = Self {
             events,
             canceller,
+            written: generation.written.clone(),
             parser,
             bounds,
             usage: Usage { prompt_tokens, ..Usage::default() },
@@ -144,6 +148,7 @@ impl Output {
     /// Adds a token to the reply, and says why that ends it, if it does.
     pub fn write(&mut self, token: u32) -> Option<FinishReason> {
         self.usage.completion_tokens += 1;
+        self.written.store(self.usage.completion_tokens, Ordering::Relaxed);
         if self.bounds.stop_tokens.contains(&token) {
             return Some(FinishReason::Stop);
         }

@@ -1,0 +1,1 @@
+//! Sessions, Summaries, Knowledge and their job queue, in SQLite.
