@@ -66,7 +66,9 @@ def to_mlx(source: Path, target: Path, arguments: dict[str, object]) -> None:
     convert(str(source), str(target), quantize=True, **(settings | arguments))
 
 
-def to_gguf(llama_cpp: Path, source: Path, target: Path, arguments: dict[str, object]) -> None:
+def to_gguf(
+    llama_cpp: Path, source: Path, target: Path, arguments: dict[str, object], head: bool = False
+) -> None:
     """Runs llama.cpp's converter without a vocabulary, storing matrices as Q4_0."""
     sys.path[:0] = [str(llama_cpp), str(llama_cpp / "gguf-py")]
     import gguf
@@ -85,7 +87,7 @@ def to_gguf(llama_cpp: Path, source: Path, target: Path, arguments: dict[str, ob
 
     architecture = get_model_architecture(ModelBase.load_hparams(source, False), ModelType.TEXT)
     converter = get_model_class(architecture)
-    converter.no_mtp = True
+    converter.no_mtp = not head
     model = converter(source, gguf.LlamaFileType.MOSTLY_Q4_0, target, eager=True, **arguments)
     model = getattr(model, "impl", model)
     model.tensor_force_quant = matrix_type.__get__(model)

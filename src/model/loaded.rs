@@ -4,9 +4,9 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::{fmt, panic, thread};
 
-use emelex_engine::{DiskCache, Engine, Settings};
+use emelex_engine::{DiskCache, Engine, Head, Settings};
 use emelex_models::{Capability, Fit, Lock, Runnable, Snapshot, SnapshotId};
-use emelex_plan::{Limits, Plan};
+use emelex_plan::{DraftHead, Limits, Plan};
 use emelex_prompt::Codec;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -16,6 +16,8 @@ use crate::{Emelex, Error, Result};
 
 /// How many requests run at once. More of them wait in line.
 const STEP_OUTPUTS: usize = 32;
+/// With more streams than this, a draft head seldom pays and so takes no memory.
+const HEAD_SEQUENCES: usize = 4;
 
 /// How to load a model.
 #[derive(Clone, Debug, Default)]
@@ -33,6 +35,7 @@ pub struct Model {
     emelex: Emelex,
     id: SnapshotId,
     fit: Fit,
+    has_head: bool,
     pub(crate) state_budget: u64,
     _lease: Lock,
 }
@@ -58,17 +61,22 @@ impl Model {
     ) -> Result<Self> {
         let lease = snapshot.lease()?;
         let runnable = Runnable::open(&snapshot.path())?;
-        let fit = sizing.fit(emelex, &runnable.model.plan, runnable.model.context)?;
+        let (head, fit) = sizing.fit_with_head(emelex, &runnable.model)?;
+        let plan = head.map_or(&runnable.model.plan, |head| &head.trunk);
         let state_budget = budget(&fit)?;
         let (engine, codec) = thread::scope(|scope| {
             let reading = scope.spawn(|| runnable.load_codec());
-            let program = sizing.compile(emelex, &runnable.model.plan, &fit)?;
+            let program = sizing.compile(emelex, plan, &fit)?;
+            let head = head.map(|head| sizing.compile_head(emelex, head)).transpose()?;
             let codec =
                 Arc::new(reading.join().unwrap_or_else(|cause| panic::resume_unwind(cause))?);
-            let mut settings = sizing.settings(emelex, &runnable.model.plan, &fit)?;
+            let mut settings = sizing.settings(emelex, plan, &fit)?;
             settings.state_budget = state_budget;
             configure(&mut settings, emelex, snapshot.id())?;
-            Ok::<_, Error>((Engine::start(program, Some(codec.clone()), settings)?, codec))
+            Ok::<_, Error>((
+                Engine::with_head(program, head, Some(codec.clone()), settings)?,
+                codec,
+            ))
         })?;
         Ok(Self {
             engine,
@@ -76,6 +84,7 @@ impl Model {
             emelex: emelex.clone(),
             id: snapshot.id().clone(),
             fit,
+            has_head: runnable.model.head.is_some(),
             state_budget,
             _lease: lease,
         })
@@ -122,7 +131,7 @@ impl Model {
 
     /// What the model can do.
     pub fn capabilities(&self) -> Vec<Capability> {
-        Capability::of_template(self.codec.template())
+        Capability::of(self.codec.template(), self.has_head)
     }
 }
 
@@ -169,6 +178,44 @@ impl Sizing {
                 Ok(Fit::longest(plan, backend, &self.limits(emelex, ceiling)?)?)
             }
         }
+    }
+
+    /// The model's draft head if it is to be used, and the fit of all that will be loaded.
+    fn fit_with_head<'a>(
+        &self,
+        emelex: &Emelex,
+        model: &'a emelex_architectures::Model,
+    ) -> Result<(Option<&'a DraftHead>, Fit)> {
+        let plain = self.fit(emelex, &model.plan, model.context)?;
+        // Only measurements do without the cache, and they do without speculation too.
+        let speculates = self.prompt_cache && emelex.config().inference.speculation != Some(false);
+        let Some(head) = model.head.as_ref().filter(|_| speculates) else {
+            return Ok((None, plain));
+        };
+        let resident =
+            emelex.hardware()?.backend().resident_bytes(&head.plan, &self.head_limits(emelex)?);
+        let bytes = resident + head.plan.footprint().state(HEAD_SEQUENCES * Head::CONTEXT);
+        let room = plain.state_budget().saturating_sub(bytes);
+        let mut fit = Fit { residency_bytes: plain.residency_bytes + bytes, ..plain };
+        if room < fit.state_bytes {
+            // A context that is as long as memory allows gives up a quarter at most.
+            let shorter = fit.context_tokens - fit.context_tokens / 4;
+            fit.state_bytes = model.plan.footprint().state(shorter);
+            fit.context_tokens = shorter;
+            if self.context.is_some() || room < fit.state_bytes {
+                return Ok((None, plain));
+            }
+        }
+        Ok((Some(head), fit))
+    }
+
+    fn compile_head(&self, emelex: &Emelex, head: &DraftHead) -> Result<Head> {
+        let limits = self.head_limits(emelex)?;
+        Ok(Head::new(emelex.hardware()?.backend().compile(&head.plan, &limits)?, head, &limits)?)
+    }
+
+    fn head_limits(&self, emelex: &Emelex) -> Result<Limits> {
+        Ok(Head::limits(&self.limits(emelex, Head::CONTEXT)?))
     }
 
     pub fn compile(

@@ -232,3 +232,16 @@ fn a_prompt_is_cached_from_one_command_to_the_next_unless_that_is_switched_off()
     std::fs::write(home.work().join(".emelex.toml"), "inference.prompt_cache_dir = 'x'").unwrap();
     home.run("generate Hello").fails(1, &["project file", "prompt_cache_dir"]);
 }
+
+#[test]
+fn a_checkpoints_own_head_drafts_unless_speculation_is_off() {
+    let home = Home::with_model(Checkpoint::with_draft_head());
+    assert!(home.run("--json models list").stdout.contains("acceleration:mtp"));
+    let accepted = [true, false].map(|speculation| {
+        home.configure(&format!("inference.speculation = {speculation}"));
+        let outcome = home.run("--json generate Hello").succeeds();
+        assert_eq!(streamed(&outcome, "text"), GREETING);
+        outcome.last_record()["drafts"]["accepted"].as_u64().unwrap()
+    });
+    assert!(accepted[0] >= 5 && accepted[1] == 0, "{accepted:?}");
+}

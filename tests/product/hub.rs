@@ -101,7 +101,13 @@ fn inspect_describes_a_model_without_its_weights() {
     );
     assert_eq!(
         record["capabilities"],
-        json!(["input:text", "task:text_generation", "task:chat", "interaction:system_prompt"])
+        json!([
+            "input:text",
+            "task:text_generation",
+            "task:chat",
+            "interaction:system_prompt",
+            "interaction:structured_output"
+        ])
     );
     assert!(hub.requests(WEIGHTS).is_empty() && !home.path().exists());
 }

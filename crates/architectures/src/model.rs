@@ -1,12 +1,17 @@
 //! From a checkpoint, or a config alone, to a plan.
 
 use emelex_checkpoint::{Checkpoint, Quantization};
-use emelex_plan::{Float, Format, Plan};
+use emelex_plan::{DraftHead, Float, Format, Linear, Op, Plan};
 use serde_json::Value;
 
+use crate::families::BuildHead;
 use crate::layers::Net;
 use crate::weights::{Names, Seeded, Stored, Weights};
 use crate::{Result, families, gguf, shape_config};
+
+/// A draft head guesses only among the tokens with the lowest ids, which are the commonest. The
+/// logits of all would cost more than the head itself.
+const DRAFTED_TOKENS: usize = 98_304;
 
 /// A model, ready for a backend to compile.
 #[derive(Clone, Debug)]
@@ -17,6 +22,8 @@ pub struct Model {
     pub family: &'static str,
     /// The most tokens that it is declared to handle.
     pub context: usize,
+    /// Its head for multi-token prediction, if the checkpoint has all of one.
+    pub head: Option<DraftHead>,
 }
 
 impl Model {
@@ -63,6 +70,22 @@ impl Model {
         let mut net = Net::new(&config, weights)?;
         (family.build)(&mut net)?;
         let (plan, context) = net.finish()?;
-        Ok(Self { plan, family: family.model_types[0], context })
+        let head = family.draft_head().filter(|_| weights.has("mtp.fc"));
+        let head =
+            head.and_then(|build| draft_head(&plan, Net::new(&config, weights).ok()?, build));
+        Ok(Self { plan, family: family.model_types[0], context, head })
     }
+}
+
+/// Converters drop or mangle parts of a head, which is no reason to refuse its model.
+fn draft_head(model: &Plan, mut net: Net<'_>, build: BuildHead) -> Option<DraftHead> {
+    let (Op::Embed { table }, Op::Linear { linear, .. }) =
+        (&model.nodes().first()?.op, &model.nodes().last()?.op)
+    else {
+        return None;
+    };
+    let weight = linear.weight.select(0..linear.weight.rows().min(DRAFTED_TOKENS)).ok()?;
+    let input = build(&mut net).ok()?;
+    net.push(Op::Linear { input, linear: Linear { weight, bias: None } }).ok()?;
+    DraftHead::new(model, &net.finish().ok()?.0, table.clone()).ok()
 }

@@ -18,6 +18,8 @@ pub struct Step {
 pub enum Action {
     /// Looks rows up in the table of this number.
     Embed(usize),
+    /// Takes the rows that are fed.
+    Input,
     /// Projections of the first input, one for each output.
     Project(Vec<(Packed, Finish<Packed, Value>)>),
     /// A row operation, and for a rotation the number of its rope.
@@ -79,6 +81,7 @@ impl Schedule {
                 self.tables.push(table.clone());
                 Action::Embed(self.tables.len() - 1)
             }
+            Op::Input { .. } => Action::Input,
             Op::Attention(op) => Action::Attend(op.clone()),
             Op::Experts(op) => Action::Mix(Mixture::new(op, placement)),
             Op::Rope { rope, .. } => {

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::ops::Range;
 
 use emelex_plan::host::{Chunk, Machine};
-use emelex_plan::{Attention, Limits, Plan, Result, Rows, Value};
+use emelex_plan::{Attention, Features, Limits, Plan, Result, Rows, Value};
 
 use crate::attention::{self, Geometry};
 use crate::compile::{Action, Schedule, Step};
@@ -19,6 +19,9 @@ use crate::values::{Lent, Values};
 pub struct CpuMachine<S> {
     schedule: Schedule,
     output: Value,
+    features: Option<(Value, Features)>,
+    /// The tokens of the last run.
+    tokens: usize,
     executor: Executor<S>,
 }
 
@@ -78,7 +81,7 @@ impl<S: Simd> CpuMachine<S> {
             tables: schedule.tables.iter().map(|table| table.open()).collect::<Result<_>>()?,
             scratch: Buffer::default(),
         };
-        Ok(Self { schedule, output: plan.output(), executor })
+        Ok(Self { schedule, output: plan.output(), features: plan.features(), tokens: 0, executor })
     }
 }
 
@@ -109,7 +112,18 @@ impl<S: Simd> Machine for CpuMachine<S> {
             tail.iter().try_for_each(|step| executor.execute(step, &batch, chunks))?;
         }
         chunks.iter_mut().for_each(|chunk| executor.keeper.settle(chunk));
+        self.tokens = end;
         Ok(executor.values.get(self.output))
+    }
+
+    fn features(&self) -> &[f32] {
+        match self.features {
+            Some((value, Features::EveryToken)) => {
+                self.executor.values.first_rows(value, self.tokens)
+            }
+            Some((value, Features::WantedRows)) => self.executor.values.get(value),
+            None => &[],
+        }
     }
 
     fn truncate(&mut self, state: &mut State, length: usize) -> Result<()> {
@@ -146,6 +160,14 @@ impl<S: Simd> Executor<S> {
                 cores.pool.for_rows(outputs[0].get_mut(), width, |row, output| {
                     table.decode(batch.tokens[row] as usize, output)
                 });
+            }
+            Action::Input => {
+                let fed = chunks.iter().flat_map(|chunk| chunk.rows.chunks(width));
+                outputs[0]
+                    .get_mut()
+                    .chunks_mut(width)
+                    .zip(fed)
+                    .for_each(|(to, from)| to.copy_from_slice(from));
             }
             Action::Project(projections) => {
                 let products =

@@ -48,7 +48,11 @@ impl Values {
     }
 
     pub fn get(&self, value: Value) -> &[f32] {
-        &self.buffers[self.slots.of(value)].get()[..self.rows * self.width(value)]
+        self.first_rows(value, self.rows)
+    }
+
+    pub fn first_rows(&self, value: Value, rows: usize) -> &[f32] {
+        &self.buffers[self.slots.of(value)].get()[..rows * self.width(value)]
     }
 
     pub fn lend(&mut self, value: Value) -> Lent {

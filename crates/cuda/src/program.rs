@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 use std::io::{Read, Write};
 use std::sync::Arc;
 
-use emelex_plan::{Entry, Error, Limits, Output, Plan, Program, Result, Sequences, StateId, Want};
+use emelex_plan::{
+    Entry, Error, Features, Feed, Limits, Output, Plan, Program, Result, Sequences, StateId, Want,
+};
 
 use crate::abi::Ptr;
 use crate::batch::{Part, Shape, describe};
@@ -38,6 +40,7 @@ struct Flight {
     description: Pinned,
     tokens: Pinned,
     logits: Pinned,
+    features: Pinned,
     done: Event,
     wants: Vec<Want>,
 }
@@ -63,6 +66,7 @@ impl CudaProgram {
                 description,
                 tokens,
                 logits,
+                features: Pinned::new(&stream, 0)?,
                 done: Event::new(&stream)?,
                 wants: Vec::new(),
             })
@@ -96,6 +100,11 @@ impl CudaProgram {
         let logit_bytes =
             if wants_logits { shape.tail.rows.len * self.model.logits.row_bytes() } else { 0 };
         flight.logits.reserve(logit_bytes)?;
+        let features = self.model.features.map(|(tensor, rows)| {
+            let batch = if rows == Features::EveryToken { shape.body } else { shape.tail };
+            (tensor.data, batch.rows.len * tensor.row_bytes())
+        });
+        flight.features.reserve(features.map_or(0, |(_, bytes)| bytes))?;
         flight.description.reserve(bytes.len())?;
         flight.description.get_mut()[..bytes.len()].copy_from_slice(&bytes);
         self.description
@@ -104,8 +113,24 @@ impl CudaProgram {
         if logit_bytes > 0 {
             self.memory.read_later(self.model.logits.data, logit_bytes, &mut flight.logits)?;
         }
+        if let Some((data, bytes @ 1..)) = features {
+            self.memory.read_later(data, bytes, &mut flight.features)?;
+        }
         flight.wants = parts.iter().map(|part| part.want).collect();
         flight.done.mark()
+    }
+
+    /// Queues a copy of the rows that a step is fed, if any.
+    fn upload_rows(&self, step: &[Entry<'_>]) -> Result<()> {
+        let (input, mut padded) = (self.model.input, Vec::new());
+        for entry in step {
+            let Feed::Rows { values, .. } = entry.feed else { return Ok(()) };
+            for row in values.chunks(input.width as usize) {
+                padded.extend_from_slice(row);
+                padded.resize(padded.len().next_multiple_of(input.stride as usize), 0.0_f32);
+            }
+        }
+        self.memory.write(input.data, bytemuck::cast_slice(&padded))
     }
 
     fn run(&mut self, shape: Shape) -> Result<()> {
@@ -190,9 +215,11 @@ impl Program for CudaProgram {
 
     fn submit(&mut self, step: &[Entry<'_>]) -> Result<()> {
         self.sequences.check_step(step, self.queued.len())?;
+        self.upload_rows(step)?;
+        let zeros = vec![0; step.iter().map(Entry::token_count).max().unwrap_or(0)];
         let reserved = step
             .iter()
-            .map(|entry| self.keeper.reserve(self.sequences.get_mut(entry.state)?, entry));
+            .map(|entry| self.keeper.reserve(self.sequences.get_mut(entry.state)?, entry, &zeros));
         let (parts, kept): (Vec<_>, Vec<_>) = reserved.collect::<Result<_>>()?;
         let Some(mut flight) = self.idle.pop() else { unreachable!("at most one step is queued") };
         if let Err(error) = self.launch(&parts, &mut flight) {
@@ -221,6 +248,13 @@ impl Program for CudaProgram {
         let outputs = self.outputs(&flight);
         self.idle.push(flight);
         outputs
+    }
+
+    fn features(&self, row: usize) -> &[f32] {
+        let Some(((tensor, _), flight)) = self.model.features.zip(self.idle.last()) else {
+            return &[];
+        };
+        &flight.features.get()[row * tensor.stride as usize..][..tensor.width as usize]
     }
 
     fn runs_ahead(&self) -> bool {

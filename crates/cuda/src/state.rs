@@ -61,10 +61,12 @@ impl Keeper {
     }
 
     /// Does all that can fail for an entry, without changing what its state stands for.
+    /// `zeros` stand in for the tokens that the host does not know.
     pub fn reserve<'a>(
         &self,
         sequence: &mut Sequence<State>,
         entry: &Entry<'a>,
+        zeros: &'a [u32],
     ) -> Result<(Part<'a>, Kept)> {
         let (state, positions) =
             (&mut sequence.state, sequence.length..sequence.length + entry.token_count());
@@ -96,7 +98,8 @@ impl Keeper {
         };
         let (tokens, fed_from) = match entry.feed {
             Feed::Tokens(tokens) => (tokens, Ptr::NULL),
-            Feed::Sampled => (&[0][..], next),
+            Feed::Sampled => (&zeros[..1], next),
+            Feed::Rows { count, .. } => (&zeros[..count], Ptr::NULL),
         };
         let (state, kept_states) = (
             state.recurrent.as_ref().map_or(Ptr::NULL, |state| state.pointer()),

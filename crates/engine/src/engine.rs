@@ -12,7 +12,7 @@ use crate::cache::Owner;
 use crate::job::{Job, Place};
 use crate::output::{Bounds, Output};
 use crate::sampler::Sampler;
-use crate::speculation::Drafter;
+use crate::speculation::{Drafter, Head};
 use crate::worker::Worker;
 use crate::{Error, Event, Generation, Options, Prompt, Request, Result, Settings};
 
@@ -52,6 +52,17 @@ impl Engine {
         codec: Option<Arc<Codec>>,
         settings: Settings,
     ) -> Result<Self> {
+        Self::with_head(program, None, codec, settings)
+    }
+
+    /// Like [`Engine::start`]. With a head, `program` must be that of the head's
+    /// [trunk](emelex_plan::DraftHead::trunk).
+    pub fn with_head(
+        program: Box<dyn Program>,
+        head: Option<Head>,
+        codec: Option<Arc<Codec>>,
+        settings: Settings,
+    ) -> Result<Self> {
         let (context, vocabulary, limits) =
             (settings.context(), settings.vocabulary, settings.limits);
         if limits.step_tokens == 0 || limits.step_outputs == 0 || limits.context < 2 {
@@ -69,7 +80,7 @@ impl Engine {
         let failure = has_failed.clone();
         let thread = thread::Builder::new()
             .name("emelex-engine".into())
-            .spawn(move || Worker::new(program, settings).run(&queue, &failure));
+            .spawn(move || Worker::new(program, head, settings).run(&queue, &failure));
         Ok(Self {
             jobs,
             _thread: Joiner(Some(thread.map_err(emelex_plan::Error::Io)?)),

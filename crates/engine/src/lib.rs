@@ -24,3 +24,4 @@ pub use event::{Candidate, Completion, Drafts, Event, FinishReason, Logprobs, Ti
 pub use generation::{Canceller, Generation, Reply};
 pub use request::{Options, Prompt, Request};
 pub use settings::{DiskCache, Settings};
+pub use speculation::Head;

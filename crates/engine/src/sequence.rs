@@ -6,7 +6,7 @@ use crate::cache::Contents;
 use crate::job::Job;
 use crate::sampler::candidates;
 use crate::scheduler::{Demand, Grant, Outputs};
-use crate::speculation::{Earlier, Prices};
+use crate::speculation::{Client, Earlier, Prices, Trail};
 use crate::{Error, Event, FinishReason, Result};
 
 /// A job that has a state.
@@ -26,16 +26,28 @@ pub(crate) struct Sequence {
     /// The draft that is being checked.
     draft: Vec<u32>,
     pub scores: Vec<f32>,
+    pub trail: Trail,
+    /// Whether the proposal, and then the draft, came from the head.
+    is_from_head: bool,
+    /// How long the head's last draft was and how much of it was right, until the head is told.
+    pub verdict: Option<(usize, usize)>,
 }
 
 /// What a sequence put into a step, which is needed to read the step's output.
 #[derive(Clone, Copy)]
 pub(crate) struct Ticket {
-    pub state: StateId,
+    /// None once the sequence has ended, since its state may then go to another.
+    pub state: Option<StateId>,
     start: usize,
     end: usize,
     rows: usize,
     epoch: usize,
+}
+
+impl Ticket {
+    pub fn tokens(&self) -> usize {
+        self.end - self.start
+    }
 }
 
 impl Sequence {
@@ -50,6 +62,9 @@ impl Sequence {
             proposal: Vec::new(),
             draft: Vec::new(),
             scores: Vec::new(),
+            trail: Trail::default(),
+            is_from_head: false,
+            verdict: None,
         }
     }
 
@@ -77,7 +92,13 @@ impl Sequence {
     }
 
     /// What this sequence would feed now, with a draft of at most `longest` tokens.
-    pub fn demand(&mut self, earlier: &Earlier, prices: Prices, longest: usize) -> Option<Demand> {
+    pub fn demand(
+        &mut self,
+        earlier: &Earlier,
+        prices: Prices,
+        longest: usize,
+        has_head: bool,
+    ) -> Option<Demand> {
         let (job, is_decoding) = (&self.job, self.is_decoding());
         let pending = job.tokens.len().saturating_sub(self.fed);
         let drafter =
@@ -90,6 +111,7 @@ impl Sequence {
             let runs_ahead = self.draws == 1
                 && self.draft.is_empty()
                 && draft.is_empty()
+                && !has_head
                 && job.output.remaining() > 1
                 && !job.needs_logits();
             let demand = Demand { tokens: 1, draft: 0, outputs: Outputs::Last, is_decoding: true };
@@ -103,7 +125,33 @@ impl Sequence {
             _ => (job.tokens.len(), Outputs::Last),
         };
         self.proposal = [&job.tokens[self.fed..][..1], &draft].concat();
+        self.is_from_head = false;
         Some(Demand { tokens: end - self.fed, draft: draft.len(), outputs, is_decoding })
+    }
+
+    /// Asks for a draft from the head, unless repeated text has given one longer than `depth`.
+    pub fn client(&mut self, demand: &Demand, depth: usize) -> Option<Client<'_>> {
+        let Job { tokens, sampler, output, .. } = &self.job;
+        let is_ready = demand.is_decoding && self.draws == 0 && self.fed + 1 == tokens.len();
+        (is_ready
+            && demand.draft <= depth
+            && output.remaining() > 1
+            && self.trail.reaches(tokens.len()))
+        .then_some(Client { trail: &mut self.trail, tokens, sampling: sampler.sampling })
+    }
+
+    /// Proposes the head's draft instead of any other.
+    pub fn adopt(&mut self, draft: &[u32], demand: &mut Demand) {
+        demand.draft = draft.len().min(self.job.output.remaining() - 1);
+        self.proposal.truncate(1);
+        self.proposal.extend(&draft[..demand.draft]);
+        self.is_from_head = true;
+    }
+
+    /// Keeps, for the head, the features of a step in which this sequence's rows begin at `first`.
+    pub fn record_features(&mut self, ticket: Ticket, program: &dyn Program, first: usize) {
+        let rows = (first..first + ticket.tokens()).map(|row| program.features(row));
+        self.trail.record(ticket.start, rows, self.job.tokens.len());
     }
 
     pub fn entry(&self, grant: Grant, rewinds_freely: bool) -> Entry<'_> {
@@ -133,7 +181,7 @@ impl Sequence {
         self.draws += usize::from(grant.rows > 0 && self.job.score_from.is_none());
         self.draft.extend(self.proposal.drain(..).skip(1).take(grant.draft));
         Ticket {
-            state: self.state,
+            state: Some(self.state),
             start: self.fed - grant.tokens,
             end: self.fed,
             rows: grant.rows,
@@ -202,10 +250,13 @@ impl Sequence {
                 break;
             }
         }
-        self.job.output.note_draft(draft.len(), draft.len().min(sound - first));
+        let accepted = draft.len().min(sound - first);
+        self.job.output.note_draft(draft.len(), accepted);
+        self.verdict = (self.is_from_head && !draft.is_empty()).then_some((draft.len(), accepted));
         if self.fed > sound {
             program.truncate(self.state, sound)?;
             self.fed = sound;
+            self.trail.cut(sound);
             self.void_draws();
         }
         Ok(ending)

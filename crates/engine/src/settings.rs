@@ -59,7 +59,7 @@ impl Settings {
             limits,
             state_budget,
             prompt_cache: true,
-            cache_entries: 16,
+            cache_entries: 32,
             disk: None,
             speculation: true,
             queue: 256,

@@ -9,9 +9,9 @@ use emelex_plan::{Program, StateId};
 use crate::cache::Cache;
 use crate::error::contain;
 use crate::job::Job;
-use crate::scheduler::{self, Grant};
+use crate::scheduler::{self, Demand, Grant};
 use crate::sequence::{Sequence, Ticket};
-use crate::speculation::{Earlier, Prices};
+use crate::speculation::{Earlier, Head, Prices};
 use crate::{Error, Event, FinishReason, Result, Settings};
 
 /// An agent's next turn often follows at once, and would make a saved state obsolete.
@@ -21,20 +21,22 @@ const HEADROOM_TOKENS: usize = 512;
 
 pub(crate) struct Worker {
     program: Box<dyn Program>,
+    head: Option<Head>,
     settings: Settings,
     cache: Cache,
     earlier: Earlier,
     headroom: usize,
     waiting: VecDeque<Job>,
     running: Vec<Sequence>,
-    /// The uncollected steps, oldest first. A sequence that has ended leaves its tickets empty.
-    steps: VecDeque<Vec<Option<Ticket>>>,
+    /// The uncollected steps, oldest first. A sequence that has ended leaves its tickets void.
+    steps: VecDeque<Vec<Ticket>>,
 }
 
 impl Worker {
-    pub fn new(program: Box<dyn Program>, settings: Settings) -> Self {
+    pub fn new(program: Box<dyn Program>, head: Option<Head>, settings: Settings) -> Self {
         Self {
             program,
+            head: head.filter(|_| settings.speculation),
             cache: Cache::new(&settings),
             earlier: Earlier::new(),
             headroom: HEADROOM_TOKENS.min(settings.context() / 8).max(settings.limits.step_outputs),
@@ -55,7 +57,7 @@ impl Worker {
             let Err(error) = contain(|| self.turn()) else { continue };
             if let Err(fatal) = self.recover(error) {
                 has_failed.store(true, Ordering::Relaxed);
-                drop(self.program);
+                drop((self.program, self.head));
                 return self
                     .waiting
                     .into_iter()
@@ -195,17 +197,42 @@ impl Worker {
         self.settings.state_budget.checked_sub(held.sum())
     }
 
-    fn submit(&mut self) -> Result<bool> {
-        let prices = Prices {
+    fn prices(&self) -> Prices {
+        Prices {
             token: self.settings.draft_cost,
             streams: self.running.iter().filter(|sequence| sequence.is_decoding()).count(),
             runs_ahead: self.program.runs_ahead(),
-        };
-        let limits = self.settings.limits;
+        }
+    }
+
+    /// What each running sequence would feed now, with its best draft.
+    fn demands(&mut self) -> Vec<Option<Demand>> {
+        let (prices, limits) = (self.prices(), self.settings.limits);
         let longest = limits.step_outputs.min(limits.step_tokens) - self.running.len();
-        let demands =
-            self.running.iter_mut().map(|sequence| sequence.demand(&self.earlier, prices, longest));
-        let demands: Vec<_> = demands.collect();
+        let depth = self.head.as_ref().map_or(0, |head| head.depth(prices));
+        let depth = depth.min(longest / prices.streams.max(1));
+        let demand =
+            |sequence: &mut Sequence| sequence.demand(&self.earlier, prices, longest, depth > 0);
+        let mut demands: Vec<_> = self.running.iter_mut().map(demand).collect();
+        let Some(head) = self.head.as_mut().filter(|_| depth > 0) else { return demands };
+
+        let clients = self.running.iter_mut().zip(&demands).enumerate().filter_map(
+            |(index, (sequence, demand))| Some((index, sequence.client(demand.as_ref()?, depth)?)),
+        );
+        let (indices, mut clients): (Vec<usize>, Vec<_>) = clients.unzip();
+        if clients.is_empty() {
+            return demands;
+        }
+        // Replies need no head, so one that fails is done without.
+        let drafts = contain(|| head.draft(&mut clients, depth)).inspect_err(|_| self.head = None);
+        for (index, draft) in indices.into_iter().zip(drafts.unwrap_or_default()) {
+            demands[index].iter_mut().for_each(|demand| self.running[index].adopt(&draft, demand));
+        }
+        demands
+    }
+
+    fn submit(&mut self) -> Result<bool> {
+        let demands = self.demands();
         let grants = scheduler::schedule(&demands, &self.settings.limits);
         let Some(newest) = grants.iter().map(|grant| grant.index).max() else { return Ok(false) };
         let Some(room) = self.room(&grants) else {
@@ -231,7 +258,7 @@ impl Worker {
             Err(error) => return Err(error.into()),
         }
         self.steps.push_back(
-            grants.iter().map(|&grant| Some(self.running[grant.index].submitted(grant))).collect(),
+            grants.iter().map(|&grant| self.running[grant.index].submitted(grant)).collect(),
         );
         for sequence in &mut self.running {
             if sequence.take_snapshot_point() {
@@ -251,18 +278,27 @@ impl Worker {
                 tickets.len()
             )));
         }
+        let (prices, mut rows) = (self.prices(), 0);
         for (ticket, output) in tickets.into_iter().zip(outputs) {
-            let Some(ticket) = ticket else { continue };
+            rows += ticket.tokens();
             let Some(index) =
-                self.running.iter().position(|sequence| sequence.state == ticket.state)
+                self.running.iter().position(|sequence| Some(sequence.state) == ticket.state)
             else {
                 continue;
             };
-            if let Some(ending) = contain(|| {
-                self.running[index].collected(ticket, output, &mut *self.program, &self.earlier)
-            })
-            .transpose()
+            let sequence = &mut self.running[index];
+            if let Some(head) = &mut self.head {
+                head.tick();
+                sequence.record_features(ticket, &*self.program, rows - ticket.tokens());
+            }
+            let ending =
+                contain(|| sequence.collected(ticket, output, &mut *self.program, &self.earlier));
+            if let Some((head, (proposed, accepted))) =
+                self.head.as_mut().zip(sequence.verdict.take())
             {
+                head.judge(proposed, accepted, prices);
+            }
+            if let Some(ending) = ending.transpose() {
                 self.end(index, ending);
             }
         }
@@ -301,16 +337,17 @@ impl Worker {
     }
 
     fn remove(&mut self, index: usize) -> Sequence {
-        let sequence = self.running.remove(index);
+        let mut sequence = self.running.remove(index);
         for ticket in self.steps.iter_mut().flatten() {
-            ticket.take_if(|ticket| ticket.state == sequence.state);
+            ticket.state.take_if(|state| *state == sequence.state);
         }
+        self.head.iter_mut().for_each(|head| head.release(&mut sequence.trail));
         sequence
     }
 
     /// Fails the running requests and forgets every state, so that the waiting ones start clean.
     fn recover(&mut self, error: Error) -> Result<()> {
-        let running = std::mem::take(&mut self.running);
+        let mut running = std::mem::take(&mut self.running);
         running.iter().for_each(|sequence| sequence.job.output.fail(error.clone()));
         if is_fatal(&error) {
             return Err(error);
@@ -318,6 +355,9 @@ impl Worker {
         self.drain();
         contain(|| {
             running.iter().for_each(|sequence| self.program.release(sequence.state));
+            if let Some(head) = &mut self.head {
+                running.iter_mut().for_each(|sequence| head.release(&mut sequence.trail));
+            }
             self.cache.clear(&mut *self.program);
             Ok(())
         })

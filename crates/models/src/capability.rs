@@ -25,11 +25,15 @@ pub enum Capability {
     ReasoningHistory,
     /// Its reasoning can be switched on and off.
     ThinkingToggle,
+    /// Its answer can be held to a JSON Schema.
+    StructuredOutput,
+    /// It has a head for multi-token prediction.
+    DraftHead,
 }
 
 impl Capability {
-    /// The capabilities of a model with this chat template.
-    pub fn of_template(template: Option<&Template>) -> Vec<Self> {
+    /// The capabilities of a model with this chat template, and with a draft head or without.
+    pub fn of(template: Option<&Template>, has_head: bool) -> Vec<Self> {
         let found = template.map(Template::capabilities).unwrap_or_default();
         let all = [
             (Self::TextInput, true),
@@ -40,6 +44,8 @@ impl Capability {
             (Self::Reasoning, found.reasoning),
             (Self::ReasoningHistory, found.reasoning_history),
             (Self::ThinkingToggle, found.thinking_toggle),
+            (Self::StructuredOutput, true),
+            (Self::DraftHead, has_head),
         ];
         all.into_iter()
             .filter_map(|(capability, is_present)| is_present.then_some(capability))
@@ -58,6 +64,8 @@ impl fmt::Display for Capability {
             Self::Reasoning => "interaction:reasoning",
             Self::ReasoningHistory => "interaction:reasoning_history",
             Self::ThinkingToggle => "interaction:thinking_toggle",
+            Self::StructuredOutput => "interaction:structured_output",
+            Self::DraftHead => "acceleration:mtp",
         })
     }
 }

@@ -70,7 +70,7 @@ impl Description {
     }
 
     fn new(model: Model, weights: String, text: &Files) -> Result<Self> {
-        let capabilities = Capability::of_template(Template::load(text)?.as_ref());
+        let capabilities = Capability::of(Template::load(text)?.as_ref(), model.head.is_some());
         Ok(Self {
             family: model.family.into(),
             weights,

@@ -56,6 +56,9 @@ pub enum Feed<'a> {
     Tokens(&'a [u32]),
     /// The last token sampled for this state, whose step need not have been collected yet.
     Sampled,
+    /// The input of `count` tokens, one row after the other, for a plan with an [`Op::Input`](crate::Op::Input).
+    #[expect(missing_docs, reason = "the variant's comment explains the fields")]
+    Rows { count: usize, values: &'a [f32] },
 }
 
 /// What an entry gives back, for its last `rows` tokens.
@@ -127,6 +130,10 @@ pub trait Program: Send {
 
     /// Waits for the oldest uncollected step, and returns one output for each of its entries.
     fn collect(&mut self) -> Result<Vec<Output>>;
+
+    /// One row of the [features](Plan::features) of the step that was collected last, counted
+    /// through its entries. It can be read until the next step is submitted.
+    fn features(&self, row: usize) -> &[f32];
 
     /// Whether [`Program::submit`] returns before the work is done, so that queueing ahead pays.
     fn runs_ahead(&self) -> bool;

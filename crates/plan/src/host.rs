@@ -17,6 +17,11 @@ pub trait Machine: Send {
     /// Appends the chunks to their sequences, and returns the wanted rows of logits in order.
     fn run(&mut self, chunks: &mut [Chunk<'_, Self::State>]) -> Result<&[f32]>;
 
+    /// The [features](Plan::features) of the last run, one row after the other.
+    fn features(&self) -> &[f32] {
+        &[]
+    }
+
     /// Shortens a state to `length` tokens, which is more than none.
     fn truncate(&mut self, state: &mut Self::State, length: usize) -> Result<()>;
 
@@ -34,8 +39,10 @@ pub struct Chunk<'a, S> {
     pub state: S,
     /// The position of the first token.
     pub start: usize,
-    /// The tokens to append.
+    /// The tokens to append. They are zeros if the plan is fed rows.
     pub tokens: &'a [u32],
+    /// The rows that it is fed.
+    pub rows: &'a [f32],
     /// How many of the last tokens need logits.
     pub outputs: usize,
     /// See [`Entry::tentative`].
@@ -46,7 +53,10 @@ pub struct Chunk<'a, S> {
 pub struct HostProgram<M: Machine> {
     machine: M,
     sequences: Sequences<Held<M::State>>,
-    finished: VecDeque<Vec<Output>>,
+    /// The outputs and the features of each uncollected step.
+    finished: VecDeque<(Vec<Output>, Vec<f32>)>,
+    features: Vec<f32>,
+    feature_width: usize,
     logit_width: usize,
     vocabulary: usize,
     layout: u64,
@@ -65,6 +75,8 @@ impl<M: Machine> HostProgram<M> {
             machine,
             sequences: Sequences::new(plan, limits),
             finished: VecDeque::new(),
+            features: Vec::new(),
+            feature_width: plan.features().map_or(0, |(value, _)| plan.width(value)),
             logit_width: plan.width(plan.output()),
             vocabulary: plan.vocabulary(),
             layout: plan.state_layout(M::STATE_TAG),
@@ -115,19 +127,22 @@ impl<M: Machine> Program for HostProgram<M> {
 
     fn submit(&mut self, step: &[Entry<'_>]) -> Result<()> {
         self.sequences.check_step(step, self.finished.len())?;
-        let samples =
-            step.iter().map(|entry| Ok([self.sequences.get(entry.state)?.state.last_sample]));
-        let samples = samples.collect::<Result<Vec<_>>>()?;
+        let tokens = step.iter().map(|entry| {
+            Ok(match entry.feed {
+                Feed::Tokens(tokens) => tokens.to_vec(),
+                Feed::Sampled => vec![self.sequences.get(entry.state)?.state.last_sample],
+                Feed::Rows { count, .. } => vec![0; count],
+            })
+        });
+        let tokens = tokens.collect::<Result<Vec<_>>>()?;
         let mut chunks = Vec::with_capacity(step.len());
-        for (entry, sample) in step.iter().zip(&samples) {
+        for (entry, tokens) in step.iter().zip(&tokens) {
             let sequence = self.sequences.get_mut(entry.state)?;
             chunks.push(Chunk {
                 state: std::mem::take(&mut sequence.state.state),
                 start: sequence.length,
-                tokens: match entry.feed {
-                    Feed::Tokens(tokens) => tokens,
-                    Feed::Sampled => sample,
-                },
+                tokens,
+                rows: if let Feed::Rows { values, .. } = entry.feed { values } else { &[] },
                 outputs: entry.want.rows(),
                 tentative: entry.tentative,
             });
@@ -160,14 +175,20 @@ impl<M: Machine> Program for HostProgram<M> {
                 }
             });
         }
-        self.finished.push_back(outputs);
+        self.finished.push_back((outputs, self.machine.features().into()));
         Ok(())
     }
 
     fn collect(&mut self) -> Result<Vec<Output>> {
-        self.finished
-            .pop_front()
-            .ok_or_else(|| Error::InvalidStep("there is no step to collect".into()))
+        let finished = self.finished.pop_front();
+        let outputs;
+        (outputs, self.features) =
+            finished.ok_or_else(|| Error::InvalidStep("there is no step to collect".into()))?;
+        Ok(outputs)
+    }
+
+    fn features(&self, row: usize) -> &[f32] {
+        &self.features[row * self.feature_width..][..self.feature_width]
     }
 
     fn runs_ahead(&self) -> bool {

@@ -17,6 +17,9 @@ pub type Vector = Arc<[f32]>;
 pub enum Op {
     /// The row of `table` that each token names.
     Embed { table: Matrix },
+    /// The rows that a step [feeds](crate::Feed::Rows) in place of tokens. It is the first operation
+    /// of a plan that keeps state.
+    Input { width: usize },
     /// `weight · input + bias`.
     Linear { input: Value, linear: Linear },
     /// Each run of `group` columns is divided by `sqrt(mean(x²) + eps)`, then multiplied by
@@ -295,7 +298,7 @@ impl Op {
     /// The values that this operation reads.
     pub fn inputs(&self) -> Vec<Value> {
         match self {
-            Self::Embed { .. } => vec![],
+            Self::Embed { .. } | Self::Input { .. } => vec![],
             Self::Linear { input, .. }
             | Self::Norm { input, .. }
             | Self::Rope { input, .. }

@@ -20,6 +20,16 @@ pub struct Node {
 pub struct Plan {
     nodes: Vec<Node>,
     caches: Vec<Cache>,
+    features: Option<Features>,
+}
+
+/// The rows of a step for which a program gives [features](crate::Program::features).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Features {
+    /// One for each token.
+    EveryToken,
+    /// One for each row of logits.
+    WantedRows,
 }
 
 /// Builds a [`Plan`].
@@ -69,7 +79,11 @@ impl PlanBuilder {
         {
             return Err(Error::Inconsistent(format!("nothing appends to cache {unused}")));
         }
-        Ok(Plan { nodes: self.nodes, caches: self.caches })
+        let plan = Plan { nodes: self.nodes, caches: self.caches, features: None };
+        if plan.input_width().is_some() && plan.tail_start() == 0 {
+            return Err(Error::Inconsistent("it is fed rows, and keeps no state".into()));
+        }
+        Ok(plan)
     }
 }
 
@@ -89,6 +103,33 @@ impl Plan {
         Value(self.nodes.len() - 1)
     }
 
+    /// The same model, giving also what its last projection reads: the result of a norm.
+    pub fn with_features(&self, features: Features) -> Result<Self> {
+        let mut nodes = self.nodes.clone();
+        let count = nodes.len();
+        match &mut nodes[..] {
+            [.., Node { op: Op::Norm { .. }, .. }, Node { op: Op::Linear { input, .. }, .. }]
+                if input.0 == count - 2 =>
+            {
+                input.0 += 1
+            }
+            _ => return Err(Error::Inconsistent("it does not end with a norm and a head".into())),
+        }
+        // Nothing reads the first of the two norms, so no backend fuses it or moves its rows.
+        nodes.insert(count - 1, nodes[count - 2].clone());
+        Ok(Self { nodes, caches: self.caches.clone(), features: Some(features) })
+    }
+
+    /// The value that holds the features, if the plan gives any, and its rows.
+    pub fn features(&self) -> Option<(Value, Features)> {
+        self.features.map(|rows| (Value(self.nodes.len() - 3), rows))
+    }
+
+    /// The columns of the rows that the plan is fed, unless it is fed tokens.
+    pub fn input_width(&self) -> Option<usize> {
+        matches!(self.nodes[0].op, Op::Input { .. }).then_some(self.nodes[0].width)
+    }
+
     /// The columns of a value.
     pub fn width(&self, value: Value) -> usize {
         self.nodes[value.0].width
@@ -103,11 +144,15 @@ impl Plan {
         tables.min().unwrap_or(0)
     }
 
-    /// The index of the first node after the last one that changes state.
+    /// The index of the first node after the last one that changes state or gives every token's features.
     ///
     /// From there on, only the tokens whose logits are wanted need computing.
     pub fn tail_start(&self) -> usize {
-        self.nodes.iter().rposition(|node| node.op.writes_state()).map_or(0, |last| last + 1)
+        let last = match self.features() {
+            Some((value, Features::EveryToken)) => Some(value.0),
+            _ => self.nodes.iter().rposition(|node| node.op.writes_state()),
+        };
+        last.map_or(0, |last| last + 1)
     }
 
     /// Whether a state can be truncated to any length: no window and nothing recurrent.

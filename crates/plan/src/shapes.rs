@@ -13,6 +13,10 @@ pub(crate) fn check(op: &Op, nodes: &[Node], caches: &[Cache]) -> Result<usize> 
     let width = |value: &Value| nodes[value.0].width;
     let result = match op {
         Op::Embed { table } => table.cols(),
+        Op::Input { width } => {
+            require(nodes.is_empty(), "fed rows are not the first operation")?;
+            *width
+        }
         Op::Linear { input, linear } => project(linear, width(input))?,
         Op::Norm { input, group, weight, .. } => {
             divides("a norm's group", *group, width(input))?;

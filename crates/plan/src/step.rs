@@ -13,6 +13,7 @@ pub struct Sequences<S> {
     next_id: u64,
     limits: Limits,
     vocabulary: usize,
+    input_width: Option<usize>,
     rewinds_freely: bool,
 }
 
@@ -34,6 +35,7 @@ impl Entry<'_> {
         match self.feed {
             Feed::Tokens(tokens) => tokens.len(),
             Feed::Sampled => 1,
+            Feed::Rows { count, .. } => count,
         }
     }
 }
@@ -46,6 +48,7 @@ impl<S> Sequences<S> {
             next_id: 0,
             limits: *limits,
             vocabulary: plan.vocabulary(),
+            input_width: plan.input_width(),
             rewinds_freely: plan.rewinds_freely(),
         }
     }
@@ -106,6 +109,12 @@ impl<S> Sequences<S> {
                 ));
             }
             match entry.feed {
+                Feed::Rows { values, .. }
+                    if self.input_width.map(|width| width * count) == Some(values.len()) => {}
+                Feed::Rows { .. } => return refuse("the rows do not fit the plan".into()),
+                _ if self.input_width.is_some() => {
+                    return refuse("the plan takes no tokens".into());
+                }
                 Feed::Sampled if !sequence.has_sample => {
                     return refuse("no token has been sampled to feed".into());
                 }

@@ -39,6 +39,41 @@ impl Checkpoint {
         Self::following("aba".bytes().map(usize::from))
     }
 
+    /// The greeting model as a Qwen3.5 of several layers, with a draft head that is always right.
+    pub fn with_draft_head() -> Self {
+        const LAYERS: usize = 8;
+        let mut tensors = weights(GREETING.bytes().map(usize::from).chain([END]));
+        let mut layer: Vec<_> =
+            tensors.extract_if(.., |(name, ..)| name.contains("layers")).collect();
+        layer.retain(|(name, ..)| !name.ends_with("q_proj"));
+        let zeros = |name: &str, shape: &[usize]| {
+            (name.to_owned(), shape.to_vec(), vec![0.0; shape.iter().product()])
+        };
+        layer.push(zeros("model.layers.0.self_attn.q_proj", &[2 * HIDDEN, HIDDEN]));
+        layer.extend(
+            ["q", "k"].map(|of| zeros(&format!("model.layers.0.self_attn.{of}_norm"), &[32])),
+        );
+        for place in
+            (0..LAYERS).map(|index| format!("model.layers.{index}")).chain(["mtp.layers.0".into()])
+        {
+            let moved = |(name, shape, values): Tensor| {
+                (name.replace("model.layers.0", &place), shape, values)
+            };
+            tensors.extend(layer.iter().cloned().map(moved));
+        }
+        let norms = ["mtp.norm", "mtp.pre_fc_norm_embedding", "mtp.pre_fc_norm_hidden"];
+        tensors.extend(norms.map(|name| zeros(name, &[HIDDEN])));
+        let mut embedding_only = zeros("mtp.fc", &[HIDDEN, 2 * HIDDEN]);
+        embedding_only.2.iter_mut().step_by(2 * HIDDEN + 1).for_each(|weight| *weight = 1.0);
+        tensors.push(embedding_only);
+        Self::greeting()
+            .with_config("model_type", json!("qwen3_5_text"))
+            .with_config("num_hidden_layers", json!(LAYERS))
+            .with_config("full_attention_interval", json!(1))
+            .with_config("head_dim", json!(32))
+            .with_file("model.safetensors", safetensors(tensors))
+    }
+
     pub fn with_file(mut self, name: &str, contents: impl Into<Vec<u8>>) -> Self {
         self.files.insert(name.into(), contents.into());
         self

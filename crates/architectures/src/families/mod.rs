@@ -27,6 +27,18 @@ pub(crate) struct Family {
     pub build: fn(&mut Net<'_>) -> Result<emelex_plan::Value>,
 }
 
+/// Pushes the operations of a draft head, up to the norm before its logits.
+pub(crate) type BuildHead = fn(&mut Net<'_>) -> Result<emelex_plan::Value>;
+
+impl Family {
+    pub fn draft_head(&self) -> Option<BuildHead> {
+        qwen3_5::HEADS
+            .iter()
+            .find(|(name, _)| *name == self.model_types[0])
+            .map(|&(_, build)| build)
+    }
+}
+
 const FAMILIES: [Family; 13] = [
     llama::FAMILY,
     qwen2::FAMILY,

@@ -3,7 +3,7 @@
 use emelex_plan::{Activation, GatedDelta, Op, Value};
 use serde_json::json;
 
-use super::{Family, llama};
+use super::{BuildHead, Family, llama};
 use crate::Result;
 use crate::layers::{Mixture, Mlp, Net, SelfAttention, select};
 
@@ -18,6 +18,12 @@ pub(super) const MOE: Family = Family {
     defaults,
     build: |net| build(net, experts),
 };
+
+/// The head for multi-token prediction: a projection, and one layer with attention.
+pub(super) const HEADS: [(&str, BuildHead); 2] = [
+    (DENSE.model_types[0], |net| draft_head(net, llama::dense)),
+    (MOE.model_types[0], |net| draft_head(net, experts)),
+];
 
 fn defaults() -> serde_json::Value {
     json!({"head_dim": 256, "partial_rotary_factor": 0.25, "full_attention_interval": 4, "linear_conv_kernel_dim": 4})
@@ -47,6 +53,23 @@ fn build(
             };
             net.residual(x, "post_attention_layernorm", "mlp", feed_forward)
         })
+    })
+}
+
+fn draft_head(
+    net: &mut Net<'_>,
+    feed_forward: fn(&mut Net<'_>, Value) -> Result<Value>,
+) -> Result<Value> {
+    net.centre_norms_on_one();
+    net.within("mtp", |net| {
+        let pair = net.push(Op::Input { width: 2 * net.hidden })?;
+        let pair = net.norms(pair, &["pre_fc_norm_embedding", "pre_fc_norm_hidden"], net.hidden)?;
+        let x = net.project(pair, "fc", net.hidden, false)?;
+        let x = net.layers(x, [()], |net, x, ()| {
+            let x = net.residual(x, "input_layernorm", "self_attn", gated_attention)?;
+            net.residual(x, "post_attention_layernorm", "mlp", feed_forward)
+        })?;
+        net.norm(x, "norm")
     })
 }
 

@@ -4,7 +4,7 @@ use super::ROPE_DIVISORS;
 use crate::weights::Conventions;
 
 /// A module or tensor, within its layer if it has one, and what GGUF calls it.
-const NAMES: [(&str, &str); 52] = [
+const NAMES: [(&str, &str); 56] = [
     ("embed_tokens", "token_embd"),
     ("norm", "output_norm"),
     ("lm_head", "output"),
@@ -57,6 +57,10 @@ const NAMES: [(&str, &str); 52] = [
     ("per_layer_projection", "proj"),
     ("post_per_layer_input_norm", "post_norm"),
     ("layer_scalar", "layer_output_scale.weight"),
+    ("mtp.fc", "nextn.eh_proj"),
+    ("mtp.pre_fc_norm_embedding", "nextn.enorm"),
+    ("mtp.pre_fc_norm_hidden", "nextn.hnorm"),
+    ("mtp.norm", "nextn.shared_head_norm"),
 ];
 
 pub(crate) struct GgufNames {
@@ -71,11 +75,15 @@ pub(crate) struct GgufNames {
 impl GgufNames {
     /// The stored form of a name. One that GGUF has no word for is kept, and will not be found.
     pub fn stored(&self, name: &str) -> String {
+        if let Some(rest) = name.strip_prefix("mtp.layers.0.") {
+            return self.stored(&format!("layers.{}.{rest}", self.layers));
+        }
         let (block, rest) = match name.strip_prefix("layers.").and_then(|rest| rest.split_once('.'))
         {
             Some((layer, rest)) => {
                 (format!("blk.{layer}."), rest.strip_prefix("mlp.").unwrap_or(rest))
             }
+            None if name.starts_with("mtp.") => (format!("blk.{}.", self.layers), name),
             None => (String::new(), name),
         };
         let module = rest.strip_suffix(".weight").or(rest.strip_suffix(".bias")).unwrap_or(rest);

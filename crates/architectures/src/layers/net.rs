@@ -192,10 +192,17 @@ impl<'a> Net<'a> {
 
     /// Normalizes each run of `head_dim` columns with the same weight.
     pub fn head_norm(&mut self, input: Value, module: &str, head_dim: usize) -> Result<Value> {
-        let weight = self.values(&format!("{module}.weight"), &[head_dim])?;
+        self.norms(input, &[module], head_dim)
+    }
+
+    /// Normalizes each run of `group` columns with the weight of each module in turn.
+    pub fn norms(&mut self, input: Value, modules: &[&str], group: usize) -> Result<Value> {
+        let weights =
+            modules.iter().map(|module| self.values(&format!("{module}.weight"), &[group]));
+        let weight = weights.collect::<Result<Vec<_>>>()?.concat();
         self.norm_with(
             input,
-            head_dim,
+            group,
             Some(weight.iter().map(|weight| weight + self.norm_offset).collect()),
         )
     }

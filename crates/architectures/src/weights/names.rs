@@ -66,6 +66,11 @@ impl Names {
             Self::Safetensors { .. } if name.starts_with("lm_head") => {
                 Box::new(HEAD_PREFIXES.iter().map(move |prefix| format!("{prefix}{name}")))
             }
+            Self::Safetensors { .. } if name.starts_with("mtp.") => {
+                Box::new(TEXT_PREFIXES.iter().chain(&HEAD_PREFIXES).flat_map(move |prefix| {
+                    spellings(name).map(move |name| format!("{prefix}{name}"))
+                }))
+            }
             Self::Safetensors { text_prefix } => {
                 Box::new(spellings(name).map(move |name| format!("{text_prefix}{name}")))
             }

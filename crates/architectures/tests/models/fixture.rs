@@ -64,7 +64,12 @@ pub fn read_config(folder: &Path) -> Value {
 impl Draft {
     /// A case as its maker would publish it.
     pub fn published(case: &str) -> Self {
-        let recipes = fs::read_to_string(folder(case).join("tensors.jsonl")).unwrap();
+        Self::of_recipes(case, &folder(case).join("tensors.jsonl"))
+    }
+
+    /// A case's config, with the tensors that a file lists.
+    pub fn of_recipes(case: &str, recipes: &Path) -> Self {
+        let recipes = fs::read_to_string(recipes).unwrap();
         let tensors = recipes.lines().zip(0..).map(|(line, seed)| {
             let (name, dtype, shape, centre, spread) = serde_json::from_str(line).unwrap();
             (name, seeded(seed, dtype, shape, centre, spread))

@@ -5,6 +5,7 @@
 mod compare;
 mod configs;
 mod fixture;
+mod heads;
 mod layouts;
 mod parity;
 mod rigs;

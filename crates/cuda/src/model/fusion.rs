@@ -47,6 +47,7 @@ impl<'a> Fusion<'a> {
 
         let mut is_bf16 = vec![true; plan.nodes().len()];
         is_bf16[plan.output().0] = false;
+        plan.features().iter().for_each(|(value, _)| is_bf16[value.0] = false);
         for stage in &stages.list {
             stage
                 .inputs

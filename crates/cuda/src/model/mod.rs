@@ -12,7 +12,7 @@ use std::collections::HashSet;
 
 pub use arena::Arena;
 use emelex_plan::lowering::{PAGE, Slots, Stage, Work};
-use emelex_plan::{Error, Limits, Op, Plan, Result, Sampling, Value, Want};
+use emelex_plan::{Error, Features, Limits, Op, Plan, Result, Sampling, Value, Want};
 use fusion::Fusion;
 
 use crate::abi::{Guard, KeepRows, Ptr, SAMPLE_RUN, Sample, Tensor};
@@ -38,6 +38,9 @@ pub struct Model {
     slots: Vec<(Tensor, usize)>,
     sample: Sample,
     pub logits: Tensor,
+    /// Where the host puts the rows that a step is fed.
+    pub input: Tensor,
+    pub features: Option<(Tensor, Features)>,
     pub state: StateLayout,
     limits: Limits,
 }
@@ -51,6 +54,7 @@ struct Builder<'a> {
     arena: &'a mut Arena,
     slots: Slots<bool>,
     tensors: Vec<Tensor>,
+    input: Tensor,
     state: StateLayout,
     /// Each cache's table, and its offset in that table's pages.
     cache_places: Vec<(usize, usize)>,
@@ -95,6 +99,7 @@ impl Model {
         let slots = Slots::new(plan, &fusion.stages, limits, |value| fusion.is_bf16[value.0]);
         let tensors =
             slots.list.iter().map(|slot| arena.tensor(slot.rows, slot.width, slot.kind)).collect();
+        let input = arena.tensor(limits.step_tokens, plan.input_width().unwrap_or(0), false);
         let mut state = StateLayout::default();
         let cache_places = plan.caches().iter().map(|cache| {
             let table =
@@ -118,6 +123,7 @@ impl Model {
             arena,
             slots,
             tensors,
+            input,
             state,
             cache_places,
             max_rows: limits.step_tokens,
@@ -143,6 +149,8 @@ impl Model {
                 .collect(),
             sample: Sample { logits, draws: Ptr::NULL, summaries, runs: runs as i32 },
             logits,
+            input,
+            features: plan.features().map(|(value, rows)| (builder.tensor(value), rows)),
             state: builder.state,
             limits: *limits,
         })

@@ -88,6 +88,7 @@ pub fn transform(builder: &mut Builder<'_>, stage: &Stage<'_>, op: &Op) -> Step 
         Op::PositionScale { beta, period, .. } => {
             Elementwise { factor: beta, period: period.min(i32::MAX as usize) as i32, ..product }
         }
+        Op::Input { .. } => copy(builder.input, output),
         Op::Scale { factor, .. } => Elementwise { factor, ..product },
         Op::Slice { start, .. } => Elementwise { start: start as i32, ..product },
         Op::Multiply { .. } => product,

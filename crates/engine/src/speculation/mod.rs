@@ -3,8 +3,11 @@
 //! Every token tests a guess, drafted or not, so the odds are learnt for free. No clock is read: the
 //! same requests give the same steps.
 
+mod head;
 mod index;
 
+pub use self::head::Head;
+pub(crate) use self::head::{Client, Trail};
 use self::index::{Index, LONGEST, Match, SHORTEST};
 
 /// The odds that a match goes on, before a reply shows its own, by [`bucket`].
@@ -67,17 +70,14 @@ impl Earlier {
 
 impl Drafter {
     pub fn new() -> Self {
-        let odds = PRIOR_ODDS.map(|chance| Odds { chance, weight: PRIOR_WEIGHT });
+        let odds = PRIOR_ODDS.map(Odds::new);
         Self { index: Index::new(), guess: None, odds }
     }
 
     /// Judges the last guess by the token that has just joined `tokens`, and makes the next.
     pub fn follow(&mut self, tokens: &[u32], earlier: &Earlier) {
         if let Some(guess) = self.guess {
-            let odds = &mut self.odds[bucket(guess.found.length)];
-            odds.weight = MEMORY.min(odds.weight + 1.0);
-            odds.chance +=
-                (f32::from(tokens.last() == Some(&guess.token)) - odds.chance) / odds.weight;
+            self.odds[bucket(guess.found.length)].observe(tokens.last() == Some(&guess.token));
         }
         self.index.extend(tokens);
         let sources = [(&earlier.index, &earlier.tokens[..], false), (&self.index, tokens, true)];
@@ -120,6 +120,17 @@ impl Drafter {
             });
         let draft = draft.collect();
         if gained - plain_rate * cost >= prices.least_surplus() { draft } else { Vec::new() }
+    }
+}
+
+impl Odds {
+    fn new(chance: f32) -> Self {
+        Self { chance, weight: PRIOR_WEIGHT }
+    }
+
+    fn observe(&mut self, is_hit: bool) {
+        self.weight = MEMORY.min(self.weight + 1.0);
+        self.chance += (f32::from(is_hit) - self.chance) / self.weight;
     }
 }
 

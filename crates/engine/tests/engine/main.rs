@@ -5,6 +5,7 @@
 mod agreement;
 mod disk;
 mod faults;
+mod head;
 mod replies;
 mod rig;
 mod speculation;

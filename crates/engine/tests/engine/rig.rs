@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::io::{Read, Write};
 use std::sync::{Arc, LazyLock, Mutex};
 
-use emelex_engine::{Engine, Options, Prompt, Reply, Request, Settings};
+use emelex_engine::{Engine, Head, Options, Prompt, Reply, Request, Settings};
 use emelex_plan::format::random_matrix;
 use emelex_plan::host::{Chunk, HostProgram, Machine};
 use emelex_plan::*;
@@ -41,6 +41,16 @@ pub fn plan(kind: Kind) -> Plan {
             bias: None,
         }));
     }
+    attend_and_predict(builder, input, cache, matrix(VOCABULARY, 16, 2)).unwrap()
+}
+
+pub fn attend_and_predict(
+    mut builder: PlanBuilder,
+    input: Value,
+    cache: CacheId,
+    weight: Matrix,
+) -> Result<Plan> {
+    let mut push = |op| builder.push(op).unwrap();
     let rope =
         Arc::new(Rope { head_dim: 16, frequencies: vec![1.0, 0.3, 0.1, 0.01], magnitude: 1.0 });
     let query = push(Op::Rope { input, rope });
@@ -52,8 +62,8 @@ pub fn plan(kind: Kind) -> Plan {
         sinks: None,
     }));
     let input = push(Op::Norm { input, group: 16, weight: None, eps: 1e-6 });
-    push(Op::Linear { input, linear: Linear { weight: matrix(VOCABULARY, 16, 2), bias: None } });
-    builder.finish().unwrap()
+    push(Op::Linear { input, linear: Linear { weight, bias: None } });
+    builder.finish()
 }
 
 /// A model whose logits are a function of the tokens so far.
@@ -130,7 +140,7 @@ impl Rig {
         )
     }
 
-    fn new(inner: Box<dyn Program>, plan: &Plan, limits: Limits) -> Self {
+    pub fn new(inner: Box<dyn Program>, plan: &Plan, limits: Limits) -> Self {
         let (footprint, settings) = (plan.footprint(), Settings::new(plan, limits, u64::MAX));
         Self {
             inner,
@@ -147,8 +157,12 @@ impl Rig {
     }
 
     pub fn start(self) -> (Engine, Arc<Mutex<Seen>>) {
+        self.start_with(None)
+    }
+
+    pub fn start_with(self, head: Option<Head>) -> (Engine, Arc<Mutex<Seen>>) {
         let (settings, seen) = (self.settings.clone(), self.seen.clone());
-        (Engine::start(Box::new(self), Some(CODEC.clone()), settings).unwrap(), seen)
+        (Engine::with_head(Box::new(self), head, Some(CODEC.clone()), settings).unwrap(), seen)
     }
 
     /// Holds the first step back until the returned sender is dropped, so that requests pile up.
@@ -221,6 +235,10 @@ impl Program for Rig {
 
     fn collect(&mut self) -> Result<Vec<Output>> {
         self.inner.collect()
+    }
+
+    fn features(&self, row: usize) -> &[f32] {
+        self.inner.features(row)
     }
 
     fn runs_ahead(&self) -> bool {

@@ -36,7 +36,8 @@ impl<K: Copy + PartialEq> Slots<K> {
         for (index, stage) in stages.list.iter().enumerate() {
             stage.inputs.iter().chain(&stage.outputs).for_each(|value| last_use[value.0] = index);
         }
-        last_use[plan.output().0] = usize::MAX;
+        let features = plan.features().map(|(value, _)| value);
+        features.iter().chain([&plan.output()]).for_each(|value| last_use[value.0] = usize::MAX);
         let mut slots = Self {
             list: Vec::new(),
             carried: Vec::new(),
@@ -61,7 +62,7 @@ impl<K: Copy + PartialEq> Slots<K> {
                     slots.list.len() - 1
                 });
                 (slots.slot_of[value.0], busy_until[slot]) = (slot, last_use[value.0]);
-                if in_body && last_use[value.0] >= stages.tail_start {
+                if in_body && last_use[value.0] >= stages.tail_start && features != Some(value) {
                     slots.carried.push(value);
                 }
             }

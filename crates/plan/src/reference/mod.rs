@@ -27,7 +27,7 @@ impl Backend for Reference {
 
     fn compile(&self, plan: &Plan, limits: &Limits) -> Result<Box<dyn Program>> {
         Ok(Box::new(HostProgram::new(
-            Interpreter { plan: plan.clone(), logits: Vec::new() },
+            Interpreter { plan: plan.clone(), logits: Vec::new(), features: Vec::new() },
             plan,
             limits,
         )))
@@ -37,6 +37,7 @@ impl Backend for Reference {
 struct Interpreter {
     plan: Plan,
     logits: Vec<f32>,
+    features: Vec<f32>,
 }
 
 /// One row for each token.
@@ -46,6 +47,7 @@ type Table = Vec<Vec<f32>>;
 struct State {
     /// Truncating and importing replay these, which cannot be wrong in a way of its own.
     tokens: Vec<u32>,
+    rows: Vec<f32>,
     /// The keys and the values of each cache.
     caches: Vec<(Table, Table)>,
     /// What each node carries from token to token.
@@ -53,8 +55,8 @@ struct State {
 }
 
 impl Interpreter {
-    /// Appends `tokens` and returns the logits of the last `outputs` of them.
-    fn extend(&self, state: &mut State, tokens: &[u32], outputs: usize) -> Result<Table> {
+    /// Appends `tokens` and returns the logits of the last `outputs` of them, and the features.
+    fn extend(&self, state: &mut State, tokens: &[u32], outputs: usize) -> Result<[Table; 2]> {
         let nodes = self.plan.nodes();
         if state.tokens.is_empty() {
             state.caches = vec![Default::default(); self.plan.caches().len()];
@@ -66,7 +68,7 @@ impl Interpreter {
         }
         state.tokens.extend(tokens);
         let mut values: Vec<Table> = Vec::new();
-        let mut rows = tokens.len();
+        let (mut rows, mut features) = (tokens.len(), Table::new());
         let tail_start = self.plan.tail_start();
         for (index, node) in nodes.iter().enumerate() {
             if index == tail_start {
@@ -76,18 +78,25 @@ impl Interpreter {
                 rows = outputs;
             }
             values.push(ops::evaluate(&self.plan, index, &values, state, rows)?);
+            if self.plan.features().is_some_and(|(value, _)| value.0 == index) {
+                features = values[index].clone();
+            }
             for input in node.op.inputs().iter().filter(|input| last_reader[input.0] == index) {
                 values[input.0] = Table::new();
             }
         }
         let mut logits = values.pop().unwrap_or_default();
-        Ok(logits.split_off(rows - outputs))
+        Ok([logits.split_off(rows - outputs), features])
     }
 
-    fn replay(&self, tokens: &[u32]) -> Result<State> {
-        let mut state = State::default();
+    fn replay(&self, tokens: &[u32], rows: &[f32]) -> Result<State> {
+        let mut state = State { rows: rows.into(), ..State::default() };
         self.extend(&mut state, tokens, 0)?;
         Ok(state)
+    }
+
+    fn fed_floats(&self, length: usize) -> usize {
+        length * self.plan.input_width().unwrap_or(0)
     }
 }
 
@@ -97,29 +106,39 @@ impl Machine for Interpreter {
 
     fn run(&mut self, chunks: &mut [Chunk<'_, State>]) -> Result<&[f32]> {
         self.logits.clear();
+        self.features.clear();
         for chunk in chunks {
-            let rows = self.extend(&mut chunk.state, chunk.tokens, chunk.outputs)?;
-            self.logits.extend(rows.into_iter().flatten());
+            chunk.state.rows.extend(chunk.rows);
+            let [logits, features] = self.extend(&mut chunk.state, chunk.tokens, chunk.outputs)?;
+            self.logits.extend(logits.into_iter().flatten());
+            self.features.extend(features.into_iter().flatten());
         }
         Ok(&self.logits)
     }
 
+    fn features(&self) -> &[f32] {
+        &self.features
+    }
+
     fn truncate(&mut self, state: &mut State, length: usize) -> Result<()> {
-        *state = self.replay(&state.tokens[..length])?;
+        *state = self.replay(&state.tokens[..length], &state.rows[..self.fed_floats(length)])?;
         Ok(())
     }
 
     fn export(&self, state: &State, _: usize, sink: &mut dyn Write) -> Result<()> {
-        Ok(sink.write_all(bytemuck::cast_slice(&state.tokens))?)
+        sink.write_all(bytemuck::cast_slice(&state.tokens))?;
+        Ok(sink.write_all(bytemuck::cast_slice(&state.rows))?)
     }
 
     fn import(&mut self, length: usize, source: &mut dyn Read) -> Result<State> {
         let mut tokens = vec![0_u32; length];
         source.read_exact(bytemuck::cast_slice_mut(&mut tokens))?;
-        if tokens.iter().any(|&token| token as usize >= self.plan.vocabulary()) {
+        let mut rows = vec![0.0; self.fed_floats(length)];
+        source.read_exact(bytemuck::cast_slice_mut(&mut rows))?;
+        if rows.is_empty() && tokens.iter().any(|&token| token as usize >= self.plan.vocabulary()) {
             return Err(Error::ForeignState);
         }
-        self.replay(&tokens)
+        self.replay(&tokens, &rows)
     }
 }
 

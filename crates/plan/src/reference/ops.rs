@@ -28,6 +28,7 @@ pub(super) fn evaluate(
                 .for_each(|(row, &token)| open.decode(token as usize, row));
             result
         }
+        Op::Input { width } => state.rows[start * width..].chunks(*width).map(Vec::from).collect(),
         Op::Linear { input, linear } => project(linear, of(input))?,
         Op::Norm { input, group, weight, eps } => each_row(input, &|_, row| {
             for run in row.chunks_mut(*group) {
