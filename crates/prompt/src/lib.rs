@@ -15,6 +15,7 @@ mod reply;
 mod schema;
 mod template;
 mod tokenizer;
+mod tokenizer_file;
 
 pub use codec::{Codec, Encoded};
 pub use defaults::SamplingDefaults;

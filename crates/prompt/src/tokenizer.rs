@@ -1,12 +1,12 @@
 //! Text to token ids, and token ids to bytes.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokenizers::pipeline::Model;
 use tokenizers::{DecodeOptions, EncodeOptions};
 
-use crate::escape::BREAK;
+use crate::tokenizer_file::canonical;
 use crate::{Error, Files, Result};
 
 const FILE: &str = "tokenizer.json";
@@ -25,15 +25,9 @@ struct Added {
 
 impl Tokenizer {
     pub(crate) fn load(files: &Files, config: &Value) -> Result<Self> {
-        let mut json = files.json(FILE)?;
-        if json.is_null() {
-            return Err(Error::NoTokenizer);
-        }
-        add_configured_tokens(&mut json, config);
-        delete_breaks_after_matching(&mut json);
-        tokenizers::canonicalize_value(&mut json).map_err(|error| Error::file(FILE, error))?;
-        let inner =
-            tokenizers::from_json(&json.to_string()).map_err(|error| Error::file(FILE, error))?;
+        let text = files.text(FILE)?.ok_or(Error::NoTokenizer)?;
+        let inner = canonical(&text, config).and_then(|text| tokenizers::from_json(&text));
+        let inner = inner.map_err(|error| Error::file(FILE, error))?;
         let added = inner.get_added_vocabulary().get_added_tokens_decoder();
         let added = added
             .map(|(id, token)| (id, Added { spelling: token.content, special: token.special }))
@@ -130,7 +124,7 @@ impl Tokenizer {
     }
 }
 
-fn is_tag(spelling: &str) -> bool {
+pub(crate) fn is_tag(spelling: &str) -> bool {
     spelling.starts_with(['<', '[']) && spelling.ends_with(['>', ']'])
 }
 
@@ -142,34 +136,4 @@ fn byte_of(symbol: char) -> u8 {
         0x143 => 0xad,
         code => code as u8,
     }
-}
-
-/// Some checkpoints list their newest tokens only in `tokenizer_config.json`.
-fn add_configured_tokens(json: &mut Value, config: &Value) {
-    let Some(added) = json["added_tokens"].as_array_mut() else { return };
-    let known: HashSet<u64> = added.iter().filter_map(|token| token["id"].as_u64()).collect();
-    let configured = config["added_tokens_decoder"].as_object().into_iter().flatten();
-    let configured: BTreeMap<u64, _> =
-        configured.filter_map(|(id, token)| Some((id.parse().ok()?, token))).collect();
-    for (id, token) in configured.into_iter().filter(|(id, _)| !known.contains(id)) {
-        let mut entry = json!({"id": id, "content": token["content"]});
-        for flag in ["single_word", "lstrip", "rstrip", "normalized", "special"] {
-            entry[flag] = (token[flag] == true).into();
-        }
-        added.push(entry);
-    }
-}
-
-/// Makes the tokenizer match control tokens in the raw text, and then delete each [`BREAK`].
-fn delete_breaks_after_matching(json: &mut Value) {
-    for token in json["added_tokens"].as_array_mut().into_iter().flatten() {
-        if token["special"] == true || token["content"].as_str().is_some_and(is_tag) {
-            token["normalized"] = false.into();
-        }
-    }
-    let delete = json!({"type": "Replace", "pattern": {"String": BREAK}, "content": ""});
-    json["normalizer"] = match json["normalizer"].take() {
-        Value::Null => delete,
-        own => json!({"type": "Sequence", "normalizers": [delete, own]}),
-    };
 }
