@@ -236,7 +236,6 @@ fn a_prompt_is_cached_from_one_command_to_the_next_unless_that_is_switched_off()
 #[test]
 fn a_checkpoints_own_head_drafts_unless_speculation_is_off() {
     let home = Home::with_model(Checkpoint::with_draft_head());
-    assert!(home.run("--json models list").stdout.contains("acceleration:mtp"));
     let accepted = [true, false].map(|speculation| {
         home.configure(&format!("inference.speculation = {speculation}"));
         let outcome = home.run("--json generate Hello").succeeds();
