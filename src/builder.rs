@@ -8,7 +8,7 @@ use std::{env, io};
 use emelex_engine::DiskCache;
 use emelex_models::{HubCredentials, HubSettings, Selector};
 
-use crate::config::{self, Config};
+use crate::config::{self, Config, ProviderConfig};
 use crate::device::{Device, Hardware};
 use crate::model::Models;
 use crate::{Error, Result};
@@ -22,6 +22,7 @@ pub struct Emelex(Arc<Shared>);
 #[derive(Debug)]
 struct Shared {
     home: PathBuf,
+    directory: PathBuf,
     project_file: Option<PathBuf>,
     config: Config,
     hub: Option<HubSettings>,
@@ -62,6 +63,11 @@ impl Emelex {
         &self.0.home
     }
 
+    /// The workspace: the folder that tools work in, and that Sessions and Knowledge belong to.
+    pub fn directory(&self) -> &Path {
+        &self.0.directory
+    }
+
     /// The project's settings file, if one was read.
     pub fn project_file(&self) -> Option<&Path> {
         self.0.project_file.as_deref()
@@ -75,6 +81,11 @@ impl Emelex {
     /// Writes `default_model` to the global settings, for whatever is built from now on.
     pub fn store_default_model(&self, model: Option<&Selector>) -> Result<()> {
         config::store_default_model(self.home(), model)
+    }
+
+    /// Writes `[provider]` to the global settings, for whatever is built from now on.
+    pub fn store_provider(&self, provider: &ProviderConfig) -> Result<()> {
+        config::store_provider(self.home(), provider)
     }
 
     /// The chosen device, which the first call opens.
@@ -114,7 +125,7 @@ impl EmelexBuilder {
         Self { home: Some(home.into()), ..self }
     }
 
-    /// Where to look for a project's settings, instead of the current directory.
+    /// The workspace, where a project's settings are looked for too, instead of the current directory.
     pub fn directory(self, directory: impl Into<PathBuf>) -> Self {
         Self { directory: Some(directory.into()), ..self }
     }
@@ -146,7 +157,7 @@ impl EmelexBuilder {
         self
     }
 
-    /// Whether to refuse all use of the network.
+    /// Whether to refuse all use of the Hub.
     pub fn offline(self, is_offline: bool) -> Self {
         Self { is_offline, ..self }
     }
@@ -175,6 +186,7 @@ impl EmelexBuilder {
         let hub = (!self.is_offline).then_some(hub);
         Ok(Emelex(Arc::new(Shared {
             home,
+            directory,
             project_file,
             config,
             hub,

@@ -33,10 +33,14 @@ pub enum Error {
     Extraction(serde_json::Error),
     #[error("other models have been promised the memory that this one needs; unload one")]
     MemoryPromised,
+    #[error("the settings of Session {0} are of a kind that only a newer Emelex reads; upgrade it")]
+    SessionSettings(String),
     #[error("{0}")]
     Bench(String),
     #[error(transparent)]
     Agent(#[from] emelex_agent::Error),
+    #[error(transparent)]
+    Memory(#[from] emelex_memory::Error),
     #[error(transparent)]
     Models(#[from] emelex_models::Error),
     #[error(transparent)]

@@ -21,6 +21,7 @@ pub mod config;
 pub mod device;
 mod error;
 pub mod generation;
+pub mod memory;
 pub mod model;
 pub mod server;
 

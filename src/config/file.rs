@@ -26,8 +26,24 @@ const NATURAL: Rule =
 const SHARE: Rule = ("a number from 0 to 1", |item| is_number_up_to(item, 1.0));
 const FLAG: Rule = ("true or false", Item::is_bool);
 const TABLE: Rule = ("a table", Item::is_table_like);
+const TEXT: Rule = ("text in quotes", Item::is_str);
+const TEXTS: Rule = ("a list of texts in quotes", |item| {
+    item.as_array().is_some_and(|list| list.iter().all(toml_edit::Value::is_str))
+});
 
-const KEYS: [(&str, Rule); 17] = [
+/// What is not one project's to decide.
+const GLOBAL_KEYS: &[&str] = &[
+    TOKEN,
+    CACHE_FOLDER,
+    CACHE_BYTES,
+    "agent.system_prompt",
+    "provider",
+    "memory.model",
+    "memory.retention_days",
+    "mcp",
+];
+
+const KEYS: &[(&str, Rule)] = &[
     ("default_model", ("a model reference in quotes", Item::is_str)),
     ("inference", TABLE),
     ("inference.max_tokens", COUNT),
@@ -58,6 +74,28 @@ const KEYS: [(&str, Rule); 17] = [
             item.as_integer().is_some_and(|number| (0..=100).contains(&number))
         }),
     ),
+    ("agent", TABLE),
+    ("agent.system_prompt", TEXT),
+    ("agent.max_turns", COUNT),
+    ("agent.files", FLAG),
+    ("agent.shell", FLAG),
+    ("agent.web", FLAG),
+    ("agent.shell_timeout_seconds", COUNT),
+    ("provider", TABLE),
+    ("provider.kind", TEXT),
+    ("provider.url", TEXT),
+    ("provider.model", TEXT),
+    ("provider.reasoning_effort", TEXT),
+    ("provider.context_tokens", COUNT),
+    ("memory", TABLE),
+    ("memory.model", ("a model reference in quotes", Item::is_str)),
+    ("memory.recall_entries", NATURAL),
+    ("memory.retention_days", COUNT),
+    ("mcp", TABLE),
+    ("mcp.NAME", ("a table with a `command`", |item| item.get("command").is_some())),
+    ("mcp.NAME.command", TEXT),
+    ("mcp.NAME.args", TEXTS),
+    ("mcp.NAME.pass_env", TEXTS),
 ];
 
 pub(super) struct ConfigFile {
@@ -85,11 +123,12 @@ impl ConfigFile {
         HubCredentials::token(token.as_ref().and_then(Item::as_str).unwrap_or_default())
     }
 
-    /// Refuses what is not one project's to decide.
+    pub fn sets(&self, key: &str) -> bool {
+        key.split('.').try_fold(self.document.as_item(), Item::get).is_some()
+    }
+
     pub fn refuse_global_keys(&self) -> Result<()> {
-        let is_set =
-            |key: &&str| key.split('.').try_fold(self.document.as_item(), Item::get).is_some();
-        match [TOKEN, CACHE_FOLDER, CACHE_BYTES].into_iter().find(is_set) {
+        match GLOBAL_KEYS.iter().find(|key| self.sets(key)) {
             Some(key) => Err(self.error(format!(
                 "a project file cannot hold `{key}`; move it to config.toml in the Emelex home"
             ))),
@@ -102,10 +141,15 @@ impl ConfigFile {
             .map_err(|error| self.error(error.message().into()))
     }
 
-    pub fn set(&mut self, key: &str, text: Option<String>) {
-        match text {
-            Some(text) => self.document[key] = toml_edit::value(text),
-            None => drop(self.document.remove(key)),
+    /// Sets or removes `name` or `table.name`.
+    pub fn set(&mut self, key: &str, value: Option<impl Into<toml_edit::Value>>) {
+        let (table, name) = match key.split_once('.') {
+            Some((table, name)) => (self.document[table].or_insert(toml_edit::table()), name),
+            None => (self.document.as_item_mut(), key),
+        };
+        match value {
+            Some(value) => table[name] = toml_edit::value(value),
+            None => drop(table.as_table_like_mut().and_then(|table| table.remove(name))),
         }
     }
 
@@ -151,7 +195,9 @@ fn parse(text: &str) -> Result<DocumentMut, String> {
 fn check(table: &dyn TableLike, prefix: &str) -> Result<(), String> {
     for (name, item) in table.iter() {
         let key = format!("{prefix}{}", toml_edit::Key::new(name));
-        let Some((_, (expected, is_valid))) = KEYS.iter().find(|(known, _)| *known == key) else {
+        let server = key.strip_prefix("mcp.").and_then(|rest| rest.split('.').next());
+        let is_key = |known: &str| known.replace("NAME", server.unwrap_or("NAME")) == key;
+        let Some((_, (expected, is_valid))) = KEYS.iter().find(|(known, _)| is_key(known)) else {
             return Err(format!("unknown key `{key}`; {}", suggestion(name)));
         };
         if !is_valid(item) {
@@ -166,7 +212,7 @@ fn check(table: &dyn TableLike, prefix: &str) -> Result<(), String> {
 
 /// Compares last names only, so that a key in the wrong table finds its place.
 fn suggestion(name: &str) -> String {
-    let keys = KEYS.map(|(key, _)| key);
+    let keys = KEYS.iter().map(|(key, _)| *key).collect::<Vec<_>>();
     let likeness =
         |key: &str| strsim::jaro(&name.to_ascii_lowercase(), key.rsplit('.').next().unwrap_or(key));
     match keys

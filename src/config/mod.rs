@@ -1,15 +1,19 @@
 //! Settings: the defaults, then `<home>/config.toml`, then the project's `.emelex.toml`.
 
+mod agent;
 mod file;
 
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use emelex_models::{HubCredentials, Selector};
 use serde::Deserialize;
 
+pub use self::agent::{AgentConfig, MemoryConfig, Provider, ProviderConfig};
 use self::file::ConfigFile;
 use crate::Result;
+use crate::agent::McpServer;
 use crate::generation::Thinking;
 
 const GLOBAL_FILE: &str = "config.toml";
@@ -26,6 +30,14 @@ pub struct Config {
     pub inference: InferenceConfig,
     /// The `[hub]` table, without its token.
     pub hub: HubConfig,
+    /// The `[agent]` table.
+    pub agent: AgentConfig,
+    /// The `[provider]` table.
+    pub provider: ProviderConfig,
+    /// The `[memory]` table.
+    pub memory: MemoryConfig,
+    /// The `[mcp.NAME]` tables.
+    pub mcp: BTreeMap<String, McpServer>,
 }
 
 /// Defaults for generation. What is unset comes from the checkpoint.
@@ -77,13 +89,13 @@ impl Config {
         if let Some(path) = project {
             let project = ConfigFile::read(path.into())?;
             project.refuse_global_keys()?;
-            config = config.tightened_by(project.settings()?);
+            config = config.tightened_by(project.settings()?, |key| project.sets(key));
         }
         Ok((config, credentials))
     }
 
     /// A project may choose how to sample, but can only lower a limit.
-    fn tightened_by(self, project: Self) -> Self {
+    fn tightened_by(self, project: Self, sets: impl Fn(&str) -> bool) -> Self {
         let (ours, theirs) = (self.inference, project.inference);
         let retries = project
             .hub
@@ -105,6 +117,9 @@ impl Config {
                 ..ours
             },
             hub: HubConfig { retries: retries.or(self.hub.retries) },
+            agent: self.agent.tightened_by(&project.agent, &sets),
+            memory: self.memory.tightened_by(&project.memory, &sets),
+            ..self
         }
     }
 }
@@ -123,5 +138,16 @@ pub(crate) fn find_project_file(directory: &Path) -> Option<PathBuf> {
 pub(crate) fn store_default_model(home: &Path, model: Option<&Selector>) -> Result<()> {
     let mut global = ConfigFile::read(home.join(GLOBAL_FILE))?;
     global.set("default_model", model.map(Selector::to_string));
+    global.write()
+}
+
+pub(crate) fn store_provider(home: &Path, provider: &ProviderConfig) -> Result<()> {
+    let mut global = ConfigFile::read(home.join(GLOBAL_FILE))?;
+    global.set("provider.kind", Some(provider.kind.to_string()));
+    global.set("provider.url", provider.url.as_ref());
+    global.set("provider.model", provider.model.as_ref());
+    global.set("provider.reasoning_effort", provider.reasoning_effort.as_ref());
+    let tokens = provider.context_tokens.and_then(|tokens| i64::try_from(tokens.get()).ok());
+    global.set("provider.context_tokens", tokens);
     global.write()
 }

@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use crate::support::{Checkpoint, GREETING, Home, Pty, press_ctrl_c};
+use crate::support::{Checkpoint, GREETING, Home, Pty};
 
 /// The prompt size in the line that follows a reply.
 fn prompt_tokens(terminal: &mut Pty) -> usize {
@@ -11,7 +11,7 @@ fn prompt_tokens(terminal: &mut Pty) -> usize {
 #[test]
 fn turns_build_on_each_other_until_cleared() {
     let home = Home::with_model(Checkpoint::greeting());
-    let mut terminal = Pty::run(home.command("chat --system Terse"));
+    let mut terminal = Pty::run(home.command("chat --system Terse --no-tools"));
     terminal.say("one");
     terminal.expect(GREETING);
     let first = prompt_tokens(&mut terminal);
@@ -54,11 +54,15 @@ fn ctrl_c_and_errors_end_the_turn_and_not_the_chat() {
     let home = Home::with_model(
         Checkpoint::endless().with_config("max_position_embeddings", json!(1 << 20)),
     );
-    let mut terminal = Pty::run(home.command("chat"));
+    let mut terminal = Pty::run(home.command("chat --no-tools"));
+    terminal.say("go");
+    terminal.expect("kept repeating itself");
     for _ in 0..2 {
-        terminal.say("go");
-        terminal.expect("abab");
-        press_ctrl_c(&terminal.child);
+        // Reading this takes the model a long time.
+        terminal.expect("> ");
+        terminal.press(&format!("\x1b[200~{}\x1b[201~\r", "word\n".repeat(20_000)));
+        terminal.expect("Reading");
+        terminal.press("\x03");
         terminal.expect("Stopped");
     }
     terminal.expect("> ");
@@ -66,8 +70,9 @@ fn ctrl_c_and_errors_end_the_turn_and_not_the_chat() {
     assert_eq!(terminal.exit_status(), Some(130));
 
     let home = Home::with_model(Checkpoint::greeting());
-    let mut terminal = Pty::run(home.command("chat --context-tokens 64"));
-    terminal.say(&"x".repeat(70));
+    let mut terminal = Pty::run(home.command("chat --context-tokens 128"));
+    terminal.expect("are left out");
+    terminal.say(&"x".repeat(130));
     terminal.expect("error:");
     terminal.say("short");
     terminal.expect(GREETING);
@@ -79,7 +84,8 @@ fn json_opens_with_the_session_and_runs_one_turn() {
     let records = home.run_with_input("--json chat", b"Hello").succeeds().records();
     assert_eq!(records[0]["model_snapshot"], home.snapshots()[0]);
     let mut kinds: Vec<_> = records.iter().map(|record| record["type"].as_str().unwrap()).collect();
-    kinds.dedup();
+    let mut seen = std::collections::HashSet::new();
+    kinds.retain(|kind| seen.insert(*kind));
     assert_eq!(
         kinds,
         ["session", "turn_started", "model_progress", "text_delta", "turn_completed"]

@@ -2,14 +2,18 @@
 
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail by panicking, as the test does")]
 
+mod agent;
 mod bench;
 mod chat;
 mod config;
+mod crashes;
 mod generate;
 mod gguf;
 mod hub;
 mod library;
+mod memory;
 mod serve;
 mod store;
 mod support;
 mod system;
+mod terminal;

@@ -114,7 +114,9 @@ impl Memory {
             |row| row.try_into(),
         )?;
         match (application, version) {
-            (APPLICATION_ID, _) if version > MIGRATIONS.len() => Err(Error::Newer(self.path.clone())),
+            (APPLICATION_ID, _) if version > MIGRATIONS.len() => {
+                Err(Error::Newer(self.path.clone()))
+            }
             (APPLICATION_ID, 1..) => Ok(version),
             (0, 0) if pages <= 1 => Ok(0),
             _ => Err(self.damaged("it is not a database of Emelex")),
@@ -161,7 +163,10 @@ pub(crate) fn workspace_id(db: &Connection, path: &Path) -> Result<i64> {
 }
 
 pub(crate) fn add_workspace(db: &Connection, path: &Path) -> Result<i64> {
-    db.execute("INSERT OR IGNORE INTO workspaces (path) VALUES (?)", [path.as_os_str().as_bytes()])?;
+    db.execute(
+        "INSERT OR IGNORE INTO workspaces (path) VALUES (?)",
+        [path.as_os_str().as_bytes()],
+    )?;
     workspace_id(db, path)
 }
 

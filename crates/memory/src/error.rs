@@ -44,7 +44,9 @@ pub enum Error {
     Uncertain { session: String, call: String },
     #[error("Session {session} is damaged at message {position}; delete it, or restore a backup")]
     DamagedSession { session: String, position: usize },
-    #[error("this workspace has no Knowledge `{0}`; `emelex memory knowledge list` shows what it has")]
+    #[error(
+        "this workspace has no Knowledge `{0}`; `emelex memory knowledge list` shows what it has"
+    )]
     NoKnowledge(String),
     #[error("`{key}` has no version {version}; `emelex memory knowledge history` shows them")]
     NoVersion { key: String, version: u32 },

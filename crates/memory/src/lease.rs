@@ -84,7 +84,12 @@ pub fn of_session(id: &str) -> String {
 pub fn ensure_free(db: &Connection, name: &str) -> Result<()> {
     let sql = "SELECT host, boot, pid, renewed_at FROM leases WHERE name = ?";
     let holder = db.prepare_cached(sql)?.query_row([name], |row| {
-        Ok(Holder { host: row.get(0)?, boot: row.get(1)?, pid: row.get(2)?, renewed_at: row.get(3)? })
+        Ok(Holder {
+            host: row.get(0)?,
+            boot: row.get(1)?,
+            pid: row.get(2)?,
+            renewed_at: row.get(3)?,
+        })
     });
     match holder.optional()?.filter(Holder::is_alive) {
         Some(Holder { host: at, pid, .. }) => {

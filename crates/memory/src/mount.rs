@@ -16,7 +16,8 @@ pub fn check_locks(folder: &Path) -> Result<()> {
     if has_local_locks(folder)
         && let Ok(mut file) = File::create_new(&claim)
     {
-        file.write_all(host().as_bytes()).map_err(|cause| Error::File { path: claim.clone(), cause })?;
+        file.write_all(host().as_bytes())
+            .map_err(|cause| Error::File { path: claim.clone(), cause })?;
     }
     match fs::read_to_string(&claim) {
         Ok(owner) if owner != host() => Err(Error::OtherHost { host: owner, claim }),

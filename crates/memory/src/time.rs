@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use rusqlite::types::{FromSql, FromSqlResult, ToSql, ToSqlOutput, ValueRef};
+use rusqlite::types::{Assign, FromSql, FromSqlResult, ToSql, ValueRef};
 use serde::Serialize;
 
 /// Milliseconds since 1970. It displays as local time.
@@ -34,8 +34,8 @@ impl fmt::Display for Time {
 }
 
 impl ToSql for Time {
-    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
-        self.0.to_sql()
+    fn to_sql(&self, place: Assign) -> rusqlite::Result<()> {
+        self.0.to_sql(place)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The `emelex` command: it parses arguments and prints, and leaves the rest to the library.
 
+mod answerer;
 mod commands;
 mod interrupt;
 mod select;
@@ -40,7 +41,7 @@ struct Global {
     /// Where models and settings live [default: $EMELEX_HOME, else ~/.emelex]
     #[arg(long, global = true, value_name = "PATH")]
     home: Option<PathBuf>,
-    /// Look for the project's settings here; other paths stay relative to the current directory
+    /// The workspace, for tools, Sessions, Knowledge and project settings; other paths stay relative to the current directory
     #[arg(short = 'C', long, visible_alias = "root", global = true, value_name = "PATH")]
     directory: Option<PathBuf>,
     /// Ignore the project's .emelex.toml

@@ -1,8 +1,10 @@
 //! Which model a command runs.
 
+use std::num::NonZeroUsize;
+
 use anyhow::{Context, Result, bail};
 use emelex::Emelex;
-use emelex::model::{self, DownloadOptions, Models, Selector, Snapshot};
+use emelex::model::{self, DownloadOptions, LoadOptions, Model, Models, Selector, Snapshot};
 use serde_json::Value;
 
 use crate::Usage;
@@ -23,6 +25,16 @@ pub fn model(emelex: &Emelex, terminal: Terminal, named: Option<&Selector>) -> R
         }
         (None, None) => among_installed(&models, terminal),
     }
+}
+
+pub fn load(
+    emelex: &Emelex,
+    terminal: Terminal,
+    snapshot: &Snapshot,
+    context_tokens: Option<NonZeroUsize>,
+) -> Result<Model> {
+    let _spinner = terminal.spinner(&format!("Loading {}", snapshot.id().model()));
+    Ok(emelex.models()?.load(snapshot, &LoadOptions { context_tokens })?)
 }
 
 pub fn resolve_or_download(

@@ -3,6 +3,7 @@ pub mod gguf;
 mod home;
 pub mod hub;
 mod pty;
+pub mod script;
 
 use std::process::Child;
 use std::time::{Duration, Instant};

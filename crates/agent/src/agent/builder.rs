@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use super::Agent;
 use crate::{
-    Approver, Chat, DenyAll, Journal, LanguageModel, Message, Options, Thinking, Tool, Transcript,
+    Action, Approver, Arguments, Chat, Context, DenyAll, Journal, LanguageModel, Message, Options,
+    Thinking, Tool, ToolResult, ToolSpec, Transcript,
 };
 
 /// How many replies a turn may take, unless configured.
@@ -69,9 +70,21 @@ impl AgentBuilder {
         self
     }
 
+    /// Tells the model of a tool that it has used before, but refuses its calls.
+    pub fn retired_tool(self, spec: ToolSpec) -> Self {
+        self.tool(Retired(spec))
+    }
+
     /// How the model writes.
     pub fn options(mut self, options: Options) -> Self {
         self.0.options = options;
+        self
+    }
+
+    /// Names the conversation, so that what it leaves in the prompt cache can be deleted with it.
+    /// This comes after [`Self::options`].
+    pub fn conversation(mut self, name: impl Into<String>) -> Self {
+        self.0.options.conversation = Some(name.into());
         self
     }
 
@@ -110,5 +123,17 @@ impl AgentBuilder {
     /// The agent.
     pub fn build(self) -> Agent {
         self.0
+    }
+}
+
+struct Retired(ToolSpec);
+
+impl Tool for Retired {
+    fn spec(&self) -> ToolSpec {
+        self.0.clone()
+    }
+
+    fn prepare(&self, _: Arguments, _: &Context) -> ToolResult<Action> {
+        Err(format!("`{}` is no longer available. Do without it.", self.0.name))
     }
 }

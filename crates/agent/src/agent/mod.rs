@@ -109,6 +109,17 @@ impl Agent {
         }
     }
 
+    /// Has a local model read the conversation so far, as while the user types, until the result
+    /// is dropped.
+    pub fn read_ahead(&self) -> Option<emelex_engine::Generation> {
+        self.model.read_ahead(self.request(&[Message::user("?")]))
+    }
+
+    /// The model that answers.
+    pub fn model(&self) -> &Arc<dyn LanguageModel> {
+        &self.model
+    }
+
     /// The conversation so far.
     pub fn transcript(&self) -> &Transcript {
         &self.transcript
@@ -179,9 +190,13 @@ impl Agent {
         }
     }
 
-    async fn reply(&self, run: &mut Run<'_>) -> Result<Reply> {
+    fn request(&self, pending: &[Message]) -> Request {
         let mut chat = self.opening.clone();
-        chat.messages.extend(self.transcript.view(&self.pending));
+        chat.messages.extend(self.transcript.view(pending));
+        Request { chat, options: self.options.clone() }
+    }
+
+    async fn reply(&self, run: &mut Run<'_>) -> Result<Reply> {
         let (stop, mut tail) = (run.cancel.child_token(), Tail::default());
         let mut report = |delta: Delta| {
             if let Delta::Text(text) | Delta::Reasoning(text) | Delta::Arguments(text) = &delta
@@ -197,8 +212,7 @@ impl Agent {
                 Delta::Arguments(_) => return,
             });
         };
-        let request = Request { chat, options: self.options.clone() };
-        match self.model.reply(request, &stop, &mut report).await {
+        match self.model.reply(self.request(&self.pending), &stop, &mut report).await {
             Err(Error::Cancelled) if !run.cancel.is_cancelled() => Err(Error::Repeating),
             outcome => outcome,
         }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use emelex_engine::{Engine, Event, Prompt};
+use emelex_engine::{Engine, Event, Generation, Options, Prompt};
 
 use super::{Delta, LanguageModel, OnDelta, Reply, Request};
 use crate::{Cancel, Error, FinishReason, Message, Progress, Result};
@@ -19,6 +19,11 @@ impl LanguageModel for Engine {
     fn count_tokens(&self, text: &str) -> usize {
         let tokens = self.codec().and_then(|codec| codec.tokenizer().encode(text).ok());
         tokens.map_or(text.len(), |tokens| tokens.len())
+    }
+
+    fn read_ahead(&self, Request { chat, options }: Request) -> Option<Generation> {
+        let options = Options { max_tokens: Some(0), ..options };
+        self.submit(emelex_engine::Request { prompt: Prompt::Chat(chat), options }).ok()
     }
 
     async fn reply(&self, request: Request, cancel: &Cancel, report: OnDelta<'_>) -> Result<Reply> {

@@ -5,6 +5,7 @@ mod local;
 mod wire;
 
 use async_trait::async_trait;
+use emelex_engine::Generation;
 
 pub use self::endpoint::Endpoint;
 use crate::{Cancel, Chat, FinishReason, Message, Options, Progress, Result, Usage};
@@ -18,6 +19,12 @@ pub trait LanguageModel: Send + Sync {
     /// The tokens of a text. Without a tokenizer, this is a cautious guess.
     fn count_tokens(&self, text: &str) -> usize {
         text.len().div_ceil(3)
+    }
+
+    /// Starts reading a prompt that the next one will begin with, if that saves time later.
+    /// Dropping the result stops it.
+    fn read_ahead(&self, _request: Request) -> Option<Generation> {
+        None
     }
 
     /// Writes the next message, and reports its parts as they come.

@@ -36,7 +36,8 @@ pub async fn distill(
         matches!(message.role, Role::User | Role::Assistant) && !message.content.is_empty()
     };
     let speech = messages.iter().filter(is_speech);
-    let speech: Vec<_> = speech.map(|message| Message::new(message.role, &message.content)).collect();
+    let speech: Vec<_> =
+        speech.map(|message| Message::new(message.role, &message.content)).collect();
     let object = |properties: serde_json::Value, required: &[&str]| json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false});
     let text = |most: usize| json!({"type": "string", "maxLength": most});
     let fact = object(json!({"key": text(KEY_CHARS), "text": text(TEXT_CHARS)}), &["key", "text"]);
@@ -50,7 +51,8 @@ pub async fn distill(
     };
     let mut found = Vec::new();
     for piece in pieces(model, &speech, model.context_tokens() / 2) {
-        let prompt = Message::user(format!("<conversation>\n{piece}</conversation>\n\n{INSTRUCTION}"));
+        let prompt =
+            Message::user(format!("<conversation>\n{piece}</conversation>\n\n{INSTRUCTION}"));
         let chat = Chat { thinking: Thinking::Off, ..Chat::new(vec![prompt]) };
         let reply = ask(model, chat, options.clone(), cancel).await?;
         let Facts { facts } = serde_json::from_str(&reply.message.content).map_err(|error| {
@@ -64,8 +66,10 @@ pub async fn distill(
 impl Fact {
     /// Keys take one spelling, so that a fact that comes up again becomes a new version.
     fn tidy(self) -> Option<Self> {
-        let words = self.key.split(|char: char| !char.is_alphanumeric()).filter(|word| !word.is_empty());
-        let key: String = words.collect::<Vec<_>>().join("-").to_lowercase().chars().take(KEY_CHARS).collect();
+        let words =
+            self.key.split(|char: char| !char.is_alphanumeric()).filter(|word| !word.is_empty());
+        let key: String =
+            words.collect::<Vec<_>>().join("-").to_lowercase().chars().take(KEY_CHARS).collect();
         let text: String = self.text.trim().chars().take(4 * TEXT_CHARS).collect();
         (!key.is_empty() && !text.is_empty()).then_some(Self { key, text })
     }

@@ -66,7 +66,8 @@ impl Memory {
 
     /// Gives a job that has failed a fresh start.
     pub fn retry_job(&self, id: i64) -> Result<()> {
-        let sql = "UPDATE jobs SET failures = 0, error = NULL, due_at = 0 WHERE id = ? AND failures > 0";
+        let sql =
+            "UPDATE jobs SET failures = 0, error = NULL, due_at = 0 WHERE id = ? AND failures > 0";
         self.write(|db| if db.execute(sql, [id])? == 1 { Ok(()) } else { Err(Error::NoJob(id)) })
     }
 }

@@ -39,7 +39,12 @@ impl Memory {
     /// Does up to `most` jobs: a compaction first, then the two kinds in turn.
     ///
     /// A job that is cancelled, or whose Session is resumed meanwhile, waits again at no cost to it.
-    pub async fn work(&self, model: &dyn LanguageModel, most: usize, cancel: &Cancel) -> Result<WorkReport> {
+    pub async fn work(
+        &self,
+        model: &dyn LanguageModel,
+        most: usize,
+        cancel: &Cancel,
+    ) -> Result<WorkReport> {
         let (mut report, mut preferred) = (WorkReport::default(), JobKind::Compaction);
         for _ in 0..most {
             let claim = Lease::take(self, |db| {
@@ -75,7 +80,12 @@ impl Memory {
         Ok(report)
     }
 
-    async fn produce_while_idle(&self, job: &Job, model: &dyn LanguageModel, cancel: &Cancel) -> Result<Product> {
+    async fn produce_while_idle(
+        &self,
+        job: &Job,
+        model: &dyn LanguageModel,
+        cancel: &Cancel,
+    ) -> Result<Product> {
         let stop = cancel.child_token();
         let mut producing = std::pin::pin!(self.produce(job, model, &stop));
         loop {
@@ -87,11 +97,19 @@ impl Memory {
         }
     }
 
-    async fn produce(&self, job: &Job, model: &dyn LanguageModel, cancel: &Cancel) -> Result<Product> {
+    async fn produce(
+        &self,
+        job: &Job,
+        model: &dyn LanguageModel,
+        cancel: &Cancel,
+    ) -> Result<Product> {
         let session = &job.session_id;
         let (transcript, distilled): (_, usize) = self.read(|db| {
             let sql = "SELECT distilled FROM sessions WHERE id = ?";
-            Ok((sessions::transcript(db, session)?, db.query_row(sql, [session], |row| row.get(0))?))
+            Ok((
+                sessions::transcript(db, session)?,
+                db.query_row(sql, [session], |row| row.get(0))?,
+            ))
         })?;
         let messages = &transcript.messages;
         if job.kind == JobKind::Distillation {
@@ -100,11 +118,17 @@ impl Memory {
             return Ok(Product::Facts { facts, messages: messages.len() });
         }
         // A turn that a crash broke off may still get results, so it is left as it is.
-        let answer = messages.iter().rposition(|last| last.role == Role::Assistant && last.tool_calls.is_empty());
-        Ok(Product::Summary(match answer.map(|at| at + 1).filter(|&end| end > transcript.covered()) {
-            Some(covers) => Some(summarize(model, &transcript, covers, Some(session.clone()), cancel).await?),
-            None => None,
-        }))
+        let answer = messages
+            .iter()
+            .rposition(|last| last.role == Role::Assistant && last.tool_calls.is_empty());
+        Ok(Product::Summary(
+            match answer.map(|at| at + 1).filter(|&end| end > transcript.covered()) {
+                Some(covers) => Some(
+                    summarize(model, &transcript, covers, Some(session.clone()), cancel).await?,
+                ),
+                None => None,
+            },
+        ))
     }
 }
 
@@ -114,7 +138,9 @@ impl Product {
         db.execute("DELETE FROM jobs WHERE id = ?", [job.id])?;
         match self {
             Self::Summary(summary) => {
-                summary.iter().try_for_each(|summary| sessions::add_summary(db, session, summary))?;
+                summary
+                    .iter()
+                    .try_for_each(|summary| sessions::add_summary(db, session, summary))?;
                 report.compacted += 1;
             }
             Self::Facts { facts, messages } => {
@@ -125,7 +151,8 @@ impl Product {
                 }
                 // A whole chat may have come and gone meanwhile.
                 queue(db, session, JobKind::Distillation)?;
-                (report.distilled, report.facts) = (report.distilled + 1, report.facts + facts.len());
+                (report.distilled, report.facts) =
+                    (report.distilled + 1, report.facts + facts.len());
             }
         }
         Ok(())

@@ -91,7 +91,12 @@ impl Memory {
     }
 
     /// Makes an earlier or later version the active one.
-    pub fn activate_knowledge(&self, workspace: &Path, entry: &str, version: u32) -> Result<Knowledge> {
+    pub fn activate_knowledge(
+        &self,
+        workspace: &Path,
+        entry: &str,
+        version: u32,
+    ) -> Result<Knowledge> {
         self.write(|db| {
             let Knowledge { id, key, .. } = find(db, workspace, entry)?;
             let sql = "SELECT 1 FROM knowledge_versions WHERE knowledge = ? AND version = ?";
@@ -136,7 +141,9 @@ pub(crate) fn add(
 ) -> Result<Knowledge> {
     let (key, text) = (key.trim(), text.trim());
     if !(1..=MAX_KEY_CHARS).contains(&key.chars().count()) || key.contains(char::is_control) {
-        return Err(Error::Invalid(format!("a key must be one line of 1 to {MAX_KEY_CHARS} characters")));
+        return Err(Error::Invalid(format!(
+            "a key must be one line of 1 to {MAX_KEY_CHARS} characters"
+        )));
     }
     if !(1..=MAX_TEXT_BYTES).contains(&text.len()) {
         return Err(Error::Invalid("the text must not be empty, or longer than 16 KiB".into()));
@@ -145,7 +152,9 @@ pub(crate) fn add(
     let id = match &current {
         Some(current) => current.id,
         None => db
-            .prepare_cached("INSERT INTO knowledge (workspace, key, active, updated_at) VALUES (?, ?, 1, 0)")?
+            .prepare_cached(
+                "INSERT INTO knowledge (workspace, key, active, updated_at) VALUES (?, ?, 1, 0)",
+            )?
             .insert(params![workspace, key])?,
     };
     let sql = "SELECT version, text FROM knowledge_versions WHERE knowledge = ? ORDER BY version";
@@ -161,7 +170,9 @@ pub(crate) fn add(
     db.prepare_cached("INSERT INTO knowledge_versions VALUES (?, ?, ?, ?, ?)")?
         .execute(params![id, version, text, source, Time::now()])?;
     match current {
-        Some(kept) if source.is_some() && (kept.pinned || kept.source_session.is_none()) => Ok(kept),
+        Some(kept) if source.is_some() && (kept.pinned || kept.source_session.is_none()) => {
+            Ok(kept)
+        }
         _ => activate(db, id, version),
     }
 }

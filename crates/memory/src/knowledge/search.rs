@@ -19,7 +19,12 @@ const FILLER: &str = "a about an and are as at be but by can could did do does f
 
 impl Memory {
     /// The entries that share words with a text, the best first. The text has no special syntax.
-    pub fn search_knowledge(&self, workspace: &Path, text: &str, most: usize) -> Result<Vec<Knowledge>> {
+    pub fn search_knowledge(
+        &self,
+        workspace: &Path,
+        text: &str,
+        most: usize,
+    ) -> Result<Vec<Knowledge>> {
         self.read(|db| search(db, workspace_id(db, workspace)?, text, most))
     }
 
@@ -27,9 +32,13 @@ impl Memory {
     pub fn recall(&self, workspace: &Path, question: &str, most: usize) -> Result<Vec<Knowledge>> {
         self.read(|db| {
             let workspace = workspace_id(db, workspace)?;
-            let sql = format!("{ENTRY} WHERE k.workspace = ? AND pinned = 1 ORDER BY updated_at DESC LIMIT ?");
+            let sql = format!(
+                "{ENTRY} WHERE k.workspace = ? AND pinned = 1 ORDER BY updated_at DESC LIMIT ?"
+            );
             let mut entries = rows(db, &sql, params![workspace, limit(most)], read_entry)?;
-            entries.extend(search(db, workspace, question, most)?.into_iter().filter(|entry| !entry.pinned));
+            entries.extend(
+                search(db, workspace, question, most)?.into_iter().filter(|entry| !entry.pinned),
+            );
             entries.truncate(most);
             Ok(entries)
         })

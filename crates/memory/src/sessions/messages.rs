@@ -46,7 +46,8 @@ pub fn append(db: &Connection, session: &str, messages: &[Message]) -> Result<()
         }
     }
     let first = messages.iter().find(|message| message.role == Role::User);
-    let words = first.into_iter().flat_map(|first| first.content.split_whitespace().take(TITLE_CHARS));
+    let words =
+        first.into_iter().flat_map(|first| first.content.split_whitespace().take(TITLE_CHARS));
     let title: String = words.collect::<Vec<_>>().join(" ").chars().take(TITLE_CHARS).collect();
     db.execute(
         "UPDATE sessions SET messages = ?, updated_at = ?, title = iif(title = '', ?, title) WHERE id = ?",
@@ -84,7 +85,9 @@ pub fn transcript(db: &Connection, session: &str) -> Result<Transcript> {
         hash = chain(&hash, &json);
         let stored = serde_json::from_str::<Stored>(&json).ok().filter(|_| hash == stored_hash);
         let position = messages.len();
-        messages.push(stored.ok_or(Error::DamagedSession { session: session.into(), position })?.into());
+        messages.push(
+            stored.ok_or(Error::DamagedSession { session: session.into(), position })?.into(),
+        );
     }
     let sql = "SELECT covers, text FROM summaries s JOIN messages m
         ON m.session = s.session AND m.position = covers - 1 AND m.hash = prefix_hash
@@ -112,7 +115,8 @@ impl From<Message> for Stored {
         let reasoning = (!reasoning.is_empty()).then_some(Part::Reasoning { text: reasoning });
         let text = (!content.is_empty()).then_some(Part::Text { text: content });
         let calls = tool_calls.into_iter();
-        let calls = calls.map(|ToolCall { id, name, arguments }| Part::Call { id, name, arguments });
+        let calls =
+            calls.map(|ToolCall { id, name, arguments }| Part::Call { id, name, arguments });
         let parts = reasoning.into_iter().chain(text).chain(calls).collect();
         Self { role, answers: tool_call_id, parts }
     }

@@ -81,7 +81,8 @@ impl Memory {
         self.read(|db| {
             let id = workspace.map(|path| workspace_id(db, path)).transpose()?;
             let filter = if id.is_some() { "workspace = ?" } else { "? IS NULL" };
-            let sql = format!("{INFO} WHERE {filter} ORDER BY updated_at DESC, s.rowid DESC LIMIT ?");
+            let sql =
+                format!("{INFO} WHERE {filter} ORDER BY updated_at DESC, s.rowid DESC LIMIT ?");
             rows(db, &sql, params![id, limit(most)], read_info)
         })
     }
@@ -143,7 +144,10 @@ fn open_calls(db: &Connection, id: &str, messages: &[Message]) -> Result<Vec<Cal
     let record = |(position, ordinal, is_started): (usize, usize, bool)| {
         let call = messages.get(position).and_then(|message| message.tool_calls.get(ordinal));
         let call = call.cloned().ok_or(Error::DamagedSession { session: id.into(), position })?;
-        Ok(CallRecord { call, state: if is_started { CallState::Started } else { CallState::Planned } })
+        Ok(CallRecord {
+            call,
+            state: if is_started { CallState::Started } else { CallState::Planned },
+        })
     };
     rows(db, sql, [id], |row| row.try_into())?.into_iter().map(record).collect()
 }

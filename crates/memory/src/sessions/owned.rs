@@ -47,8 +47,9 @@ impl Memory {
 
     /// Takes a Session, unless another process has it.
     pub fn own_session(&self, id: &str) -> Result<OwnedSession> {
-        let (lease, id) =
-            Lease::take(self, |db| find(db, id).map(|info| (lease::of_session(&info.id), info.id)))?;
+        let (lease, id) = Lease::take(self, |db| {
+            find(db, id).map(|info| (lease::of_session(&info.id), info.id))
+        })?;
         Ok(OwnedSession { id, lease: lease.into() })
     }
 }
@@ -77,7 +78,9 @@ impl OwnedSession {
             let open = record(db, find(db, &self.id)?)?.open_calls;
             let result = |CallRecord { call, state }: &CallRecord| match state {
                 CallState::Planned => Ok(Message::tool(&call.id, NOT_RUN)),
-                CallState::Started if accepts_unknown_effects => Ok(Message::tool(&call.id, UNCERTAIN)),
+                CallState::Started if accepts_unknown_effects => {
+                    Ok(Message::tool(&call.id, UNCERTAIN))
+                }
                 CallState::Started => {
                     let call = format!("{} {}", call.name, Value::from(call.arguments.clone()));
                     let call = call.chars().take(NAMED_CALL_CHARS).collect();

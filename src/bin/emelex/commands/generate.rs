@@ -10,6 +10,8 @@ use serde_json::Value;
 
 use super::reply;
 use super::request::RequestArgs;
+use super::tools::ToolArgs;
+use crate::terminal::turn::TurnView;
 use crate::terminal::{Terminal, input};
 
 #[derive(Args)]
@@ -28,17 +30,29 @@ pub struct Generate {
     /// Print token counts and speed on stderr
     #[arg(long)]
     stats: bool,
+    /// Let the model use tools, as in a chat that is not saved
+    #[arg(long, conflicts_with_all = ["raw", "schema", "logprobs"])]
+    agent: bool,
     #[command(flatten)]
     request: RequestArgs,
+    #[command(flatten)]
+    tools: ToolArgs,
 }
 
 impl Generate {
-    pub fn run(self, emelex: &Emelex, terminal: Terminal) -> Result<()> {
+    pub fn run(mut self, emelex: &Emelex, terminal: Terminal) -> Result<()> {
         anyhow::ensure!(
             terminal.json || self.logprobs.is_none(),
             crate::Usage("--logprobs needs --json".into())
         );
-        let prompt = input::prompt(self.prompt)?;
+        anyhow::ensure!(
+            self.agent || !(self.tools.approve_all || self.tools.has_settings()),
+            crate::Usage("the options for tools need --agent".into())
+        );
+        let prompt = input::prompt(self.prompt.take())?;
+        if self.agent {
+            return self.run_agent(emelex, terminal, prompt);
+        }
         let schema = self.schema.as_deref().map(read_schema).transpose()?;
         let options =
             Options { logprobs: self.logprobs, schema: schema.clone(), ..self.request.options() };
@@ -50,7 +64,7 @@ impl Generate {
         };
         let request = schema.into_iter().fold(request.options(options), GenerationRequest::schema);
         let request = self.request.with_thinking(request);
-        let (_, completion) = reply::show(&model, request, terminal, &reply::GENERATION)?;
+        let completion = reply::show(&model, request, terminal)?;
         if self.stats {
             terminal.note(reply::statistics(&completion));
         }
@@ -60,6 +74,19 @@ impl Generate {
             "the answer was cut before its JSON was whole; raise --max-tokens or the context"
         );
         Ok(())
+    }
+
+    fn run_agent(&self, emelex: &Emelex, terminal: Terminal, prompt: String) -> Result<()> {
+        let (answerer, overrides) = self.request.begin(emelex, terminal)?;
+        let kit = self.tools.kit(emelex, terminal)?;
+        let settings = kit.settings(emelex, terminal, &answerer, overrides)?;
+        let mut agent = kit.agent(&settings, answerer.model, terminal).build();
+        kit.runner.run(async |cancel| {
+            let mut view = TurnView::new(terminal, cancel).with_footer(self.stats);
+            let outcome = agent.turn(prompt, cancel, |event| view.show(&event)).await;
+            view.finish()?;
+            Ok(outcome.map(drop)?)
+        })
     }
 }
 

@@ -1,14 +1,17 @@
 //! One file for each command.
 
+mod agent;
 mod bench;
 mod chat;
 mod doctor;
 mod generate;
 mod hub;
+mod memory;
 mod models;
 mod reply;
 mod request;
 mod serve;
+mod tools;
 
 use anyhow::Result;
 use clap::{CommandFactory, Subcommand};
@@ -20,8 +23,10 @@ use crate::terminal::Terminal;
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Talk with a model
+    /// Work with the coding agent
     Chat(chat::Chat),
+    /// Go on with a Session
+    Resume(chat::Resume),
     /// Answer one prompt
     Generate(generate::Generate),
     /// Answer the OpenAI and Anthropic APIs with the installed models
@@ -35,6 +40,11 @@ pub enum Command {
     /// Manage installed models
     #[command(subcommand)]
     Models(models::Models),
+    /// Show or choose what answers in chats and unattended runs
+    Agent(agent::Agent),
+    /// Manage Sessions and Knowledge
+    #[command(subcommand)]
+    Memory(memory::Memory),
     /// Measure speed or perplexity
     Bench(bench::Bench),
     /// Check the hardware, the home and every backend's arithmetic
@@ -50,6 +60,9 @@ impl Command {
     pub fn run(self, open: impl FnOnce() -> Result<Emelex>, terminal: Terminal) -> Result<()> {
         match self {
             Self::Chat(command) => command.run(&open()?, terminal),
+            Self::Resume(command) => command.run(&open()?, terminal),
+            Self::Agent(command) => command.run(&open()?, terminal),
+            Self::Memory(command) => command.run(&open()?, terminal),
             Self::Generate(command) => command.run(&open()?, terminal),
             Self::Serve(command) => command.run(&open()?, terminal),
             Self::Hub(command) => command.run(&open()?, terminal),

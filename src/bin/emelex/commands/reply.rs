@@ -10,40 +10,17 @@ use serde_json::json;
 use crate::terminal::{Spinner, Terminal};
 use crate::{interrupt, record};
 
-/// What a command calls its `--json` records.
-pub struct Records {
-    progress: &'static str,
-    reasoning: &'static str,
-    text: &'static str,
-    completed: &'static str,
-}
-
-pub const GENERATION: Records =
-    Records { progress: "progress", reasoning: "reasoning", text: "text", completed: "completed" };
-pub const TURN: Records = Records {
-    progress: "model_progress",
-    reasoning: "reasoning_delta",
-    text: "text_delta",
-    completed: "turn_completed",
-};
-
 struct Printer<'a> {
     model: &'a Model,
     terminal: Terminal,
-    records: &'a Records,
     spinner: Option<Spinner>,
     answer: Message,
 }
 
 /// Runs a request until it ends or Ctrl-C cancels it.
-pub fn show(
-    model: &Model,
-    request: GenerationRequest,
-    terminal: Terminal,
-    records: &Records,
-) -> Result<(Message, Completion)> {
+pub fn show(model: &Model, request: GenerationRequest, terminal: Terminal) -> Result<Completion> {
     let spinner = Some(terminal.spinner("Reading the prompt"));
-    let mut printer = Printer { model, terminal, records, spinner, answer: Message::assistant("") };
+    let mut printer = Printer { model, terminal, spinner, answer: Message::assistant("") };
     let outcome = interrupt::block_on(printer.follow(model.stream(request)?));
     let ended = printer.end_lines();
     let completion = outcome?;
@@ -56,7 +33,7 @@ pub fn show(
         "context_tokens": context_tokens, "usage": usage, "drafts": completion.drafts,
         "diverged_at": completion.diverged_at,
     });
-    terminal.record(&record(records.completed, [fields]))?;
+    terminal.record(&record("completed", [fields]))?;
     if completion.finish_reason == FinishReason::Length && !terminal.json {
         let is_full = usage.prompt_tokens + usage.completion_tokens >= context_tokens;
         let limit = if is_full {
@@ -69,7 +46,7 @@ pub fn show(
             usage.completion_tokens
         ));
     }
-    Ok((answer, completion))
+    Ok(completion)
 }
 
 /// Token counts and speeds, in one line.
@@ -103,12 +80,12 @@ impl Printer<'_> {
                     if let Some(spinner) = &self.spinner {
                         spinner.say(&format!("Reading the prompt: {processed} of {total} tokens"));
                     }
-                    self.terminal.record(&json!({"type": self.records.progress, "processed": processed, "total": total, "cached": cached}))?;
+                    self.terminal.record(&json!({"type": "progress", "processed": processed, "total": total, "cached": cached}))?;
                 }
                 Event::Reasoning(text) => {
                     self.spinner = None;
                     self.terminal.aside(&text);
-                    self.terminal.record(&json!({"type": self.records.reasoning, "text": text}))?;
+                    self.terminal.record(&json!({"type": "reasoning", "text": text}))?;
                     self.answer.reasoning += &text;
                 }
                 Event::Text(text) => self.text(&text)?,
@@ -130,7 +107,7 @@ impl Printer<'_> {
         }
         self.answer.content += text;
         if self.terminal.json {
-            self.terminal.record(&json!({"type": self.records.text, "text": text}))
+            self.terminal.record(&json!({"type": "text", "text": text}))
         } else {
             self.terminal.text(text)
         }

@@ -6,9 +6,11 @@ use anyhow::Result;
 use clap::Args;
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use emelex::Emelex;
+use emelex::agent::Overrides;
 use emelex::generation::{GenerationRequest, Message, Options, Thinking};
-use emelex::model::{LoadOptions, Model, Selector};
+use emelex::model::{Model, Selector};
 
+use crate::answerer::Answerer;
 use crate::terminal::Terminal;
 use crate::{Usage, select};
 
@@ -25,7 +27,7 @@ pub struct RequestArgs {
     max_tokens: Option<NonZeroUsize>,
     /// The context to hold [default: the longest that the model declares and that fits]
     #[arg(long, value_name = "N")]
-    context_tokens: Option<NonZeroUsize>,
+    pub context_tokens: Option<NonZeroUsize>,
     /// Whether the model reasons before it answers [default: auto]
     #[arg(long, value_name = "MODE", value_parser = thinking_parser())]
     thinking: Option<Thinking>,
@@ -73,12 +75,28 @@ struct SamplingArgs {
 impl RequestArgs {
     /// Selects and loads the model, after checking the flags, which is quicker.
     pub fn load(&self, emelex: &Emelex, terminal: Terminal, options: &Options) -> Result<Model> {
-        options.validate().map_err(|error| Usage(error.to_string()))?;
+        check(options)?;
         let snapshot = select::model(emelex, terminal, self.model.as_ref())?;
-        let _spinner = terminal.spinner(&format!("Loading {}", snapshot.id().model()));
-        Ok(emelex
-            .models()?
-            .load(&snapshot, &LoadOptions { context_tokens: self.context_tokens })?)
+        select::load(emelex, terminal, &snapshot, self.context_tokens)
+    }
+
+    /// Opens the model of a new agent, and settles what that agent is told and how it samples.
+    pub fn begin(&self, emelex: &Emelex, terminal: Terminal) -> Result<(Answerer, Overrides)> {
+        check(&self.options())?;
+        let answerer =
+            Answerer::choose(emelex, terminal, self.model.as_ref(), self.context_tokens)?;
+        let thinking = answerer.thinking(self.thinking.or(emelex.config().inference.thinking))?;
+        let overrides =
+            Overrides { system: self.system.clone(), options: self.options(), thinking };
+        Ok((answerer, overrides))
+    }
+
+    /// Whether any flag asks for what a Session settles when it begins.
+    pub fn has_settings(&self) -> bool {
+        self.model.is_some()
+            || self.system.is_some()
+            || self.thinking.is_some()
+            || self.options() != Options::default()
     }
 
     /// The messages that come before the user's first.
@@ -107,6 +125,10 @@ impl RequestArgs {
     pub fn with_thinking(&self, request: GenerationRequest) -> GenerationRequest {
         self.thinking.into_iter().fold(request, GenerationRequest::thinking)
     }
+}
+
+fn check(options: &Options) -> Result<(), Usage> {
+    options.validate().map_err(|error| Usage(error.to_string()))
 }
 
 fn thinking_parser() -> impl TypedValueParser<Value = Thinking> {

@@ -1,9 +1,14 @@
 //! All that the program prints and reads. Data goes to stdout, and everything else to stderr.
 
+pub mod approval;
 pub mod editor;
 pub mod input;
+mod live;
+mod markdown;
 mod neutral;
+mod status;
 pub mod transfers;
+pub mod turn;
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
@@ -128,6 +133,13 @@ pub fn describe(error: &anyhow::Error) -> String {
 
 pub fn size(bytes: u64) -> String {
     ByteSize(bytes).display().si().to_string()
+}
+
+/// The start of a text, as one line.
+pub fn excerpt(text: &str, columns: usize) -> String {
+    let start = &text[..text.floor_char_boundary(8 * columns)];
+    let line = neutral::text(&start.split_whitespace().collect::<Vec<_>>().join(" "));
+    console::truncate_str(&line, columns, "…").into()
 }
 
 /// Lines up rows in columns.
