@@ -36,8 +36,8 @@ pub trait Policy: Send + Sync {
     /// Whether a tool may do this.
     fn judge(&self, access: Access<'_>) -> Verdict;
 
-    /// The command that runs `script`. The tool then sets its folder and streams, and removes
-    /// inherited secrets from its environment.
+    /// The command that runs `script`. The tool then sets its streams and, if it has none, its
+    /// folder, and removes inherited secrets from its environment.
     fn shell(&self, script: &str, _workspace: &Path) -> io::Result<Command> {
         let mut command = Command::new("/bin/sh");
         command.args(["-c", script]);

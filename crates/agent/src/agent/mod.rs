@@ -209,6 +209,7 @@ impl Agent {
                 Delta::Text(text) => Event::TextDelta { text },
                 Delta::Reasoning(text) => Event::ReasoningDelta { text },
                 Delta::Warning(message) => Event::Warning { message },
+                Delta::Tool(event) => event,
                 Delta::Arguments(_) => return,
             });
         };

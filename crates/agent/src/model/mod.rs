@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use emelex_engine::Generation;
 
 pub use self::endpoint::Endpoint;
-use crate::{Cancel, Chat, FinishReason, Message, Options, Progress, Result, Usage};
+use crate::{Cancel, Chat, Event, FinishReason, Message, Options, Progress, Result, Usage};
 
 /// A model that can continue a conversation.
 #[async_trait]
@@ -58,6 +58,8 @@ pub enum Delta {
     Arguments(String),
     /// Something that the user should know.
     Warning(String),
+    /// A model that runs tools of its own has called or finished one.
+    Tool(Event),
 }
 
 /// A whole reply.

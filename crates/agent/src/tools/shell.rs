@@ -63,7 +63,10 @@ impl Shell {
         let (workspace, (reader, writer)) = (&self.workspace, io::pipe()?);
         workspace.check_identity()?;
         let mut command = workspace.policy.shell(script, workspace.path())?;
-        command.current_dir(workspace.path()).envs([("NO_COLOR", "1"), ("PAGER", "cat")]);
+        if command.get_current_dir().is_none() {
+            command.current_dir(workspace.path());
+        }
+        command.envs([("NO_COLOR", "1"), ("PAGER", "cat")]);
         command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
         drop_secret_variables(&mut command);
         let mut reader = pipe::Receiver::from_owned_fd(reader.into())?;
