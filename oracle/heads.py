@@ -43,7 +43,6 @@ def recipes_with_head(name: str) -> dict[str, Recipe]:
     return recipes | layer | {key: recipe_for(key, shape, True) for key, shape in shapes.items()}
 
 
-@torch.no_grad()
 def head_logits(folder: Path) -> torch.Tensor:
     """The head's logits after each token but the first."""
     model = model_class(AutoConfig.from_pretrained(folder)).from_pretrained(
@@ -72,6 +71,7 @@ def head_logits(folder: Path) -> torch.Tensor:
 
 def main() -> None:
     """Writes each family's recipes and logits, and the dense one as a GGUF file."""
+    torch.set_grad_enabled(False)
     out = FIXTURES / "heads"
     out.mkdir(exist_ok=True)
     for name in ("qwen3_5", "qwen3_5_moe"):
