@@ -23,6 +23,12 @@ PROSE = [
     "Explain to a newcomer why the sky is blue, and why sunsets are red.",
     "Write a short story about a lighthouse keeper who finds a letter.",
     "What should I think about before moving to another country?",
+    "Describe how bread was made in a medieval village.",
+    "Write a letter that thanks a teacher, twenty years later.",
+    "Why did the Roman Republic become an empire?",
+    "Tell me what makes a good scientific experiment.",
+    "Review an imaginary film about a chess player.",
+    "How do vaccines train the immune system?",
 ]
 LONG_CONVERSATION = 6000
 PEER_FLAGS = ["-fa", "on", "-c", "512", "-np", "1", "--jinja", "--no-warmup"]
@@ -47,15 +53,19 @@ class Bench:
         return (metrics["completion_tokens_total"] - 1) / metrics["decode_seconds_total"]
 
     def speculate(self, texts: list[str], max_tokens: int) -> None:
-        rates = ([self.decode_rate(t, max_tokens, on) for on in (True, False)] for t in texts)
-        report("tokens a second", rates)
+        def pair(index: int, text: str) -> list[float]:
+            order = (True, False) if index % 2 else (False, True)
+            rates = {on: self.decode_rate(text, max_tokens, on) for on in order}
+            return [rates[True], rates[False]]
+
+        report("tokens a second", (pair(*each) for each in enumerate(texts)))
 
     def rewriting(self) -> None:
         edit = "Here is {name}:\n```python\n{source}```\nIn it, {edit}. Reply with the whole file."
         self.speculate([edit.format(**task) for task in TRACE["task"][: self.rounds]], 400)
 
     def prose(self) -> None:
-        self.speculate((PROSE * self.rounds)[: self.rounds], 128)
+        self.speculate(PROSE[: 3 * self.rounds], 128)
 
     def streams(self) -> None:
         def rate(streams: int) -> float:

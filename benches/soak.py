@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -36,24 +36,22 @@ def text_at(record: Json, place: str) -> str:
     return str(value)
 
 
-def request(lane: int, length: int, rng: random.Random) -> Json:
+def request(path: str, lane: int, length: int, rng: random.Random) -> Json:
     """All clients' prompts begin alike, so that they share cached state up to their markers."""
     filler = "".join(rng.choices("abcdef ", k=rng.choice([0, 0, 20, 300])))
     text = "Shared. " * rng.choice([1, 20, 60]) + lane_model.marker(lane) + filler + "?"
-    return {
-        "messages": [{"role": "user", "content": text}],
-        "prompt": text,
-        "input": text,
-        "max_tokens": length,
-        "max_output_tokens": length,
-        "stream": rng.random() < 0.7,
+    bodies: dict[str, Json] = {
+        "/v1/completions": {"prompt": text, "max_tokens": length},
+        "/v1/responses": {"input": text, "max_output_tokens": length},
     }
+    chat = {"messages": [{"role": "user", "content": text}], "max_tokens": length}
+    return bodies.get(path, chat) | {"stream": rng.random() < 0.7}
 
 
 def exchange(server: Server, lane: int, rng: random.Random) -> str:
     path, (whole, piece) = rng.choice(list(PLACES.items()))
     length = rng.randint(1, lane_model.LENGTH + 8)
-    body, expected = request(lane, length, rng), "".join(lane_model.answer(lane)[:length])
+    body, expected = request(path, lane, length, rng), "".join(lane_model.answer(lane)[:length])
     outcome = rng.choices(["completed", "left waiting", "left reading"], [6, 2, 2])[0]
     with closing(server.send(path, body)) as connection:
         if outcome == "left waiting":
@@ -94,6 +92,10 @@ def soak(server: Server, seconds: float) -> None:
     with ThreadPoolExecutor(lane_model.LANES) as pool:
         clients = [pool.submit(client, server, lane, deadline) for lane in range(lane_model.LANES)]
         while time.monotonic() < deadline:
+            for ended in filter(Future.done, clients):
+                if ended.exception():
+                    server.process.kill()
+                    ended.result()
             memory.append(resident_megabytes(server))
             time.sleep(0.5)
         print(dict(sum((each.result() for each in clients), Counter[str]())))

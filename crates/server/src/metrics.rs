@@ -14,6 +14,8 @@ pub(crate) struct Metrics {
     prompt_tokens: Counter,
     cached_tokens: Counter,
     completion_tokens: Counter,
+    proposed_tokens: Counter,
+    accepted_tokens: Counter,
     queue_micros: Counter,
     prefill_micros: Counter,
     decode_micros: Counter,
@@ -33,11 +35,13 @@ impl Counter {
 }
 
 impl Metrics {
-    pub fn complete(&self, Completion { usage, timings, .. }: &Completion) {
+    pub fn complete(&self, Completion { usage, timings, drafts, .. }: &Completion) {
         self.completed.add(1);
         self.prompt_tokens.add(usage.prompt_tokens as u64);
         self.cached_tokens.add(usage.cached_tokens as u64);
         self.completion_tokens.add(usage.completion_tokens as u64);
+        self.proposed_tokens.add(drafts.proposed as u64);
+        self.accepted_tokens.add(drafts.accepted as u64);
         self.queue_micros.add((timings.started - timings.submitted).as_micros() as u64);
         self.prefill_micros.add(timings.prefill().as_micros() as u64);
         self.decode_micros.add(timings.decode().as_micros() as u64);
@@ -56,6 +60,8 @@ impl Metrics {
             ("prompt_tokens_total", "Prompt tokens, cached or not", self.prompt_tokens.get()),
             ("cached_tokens_total", "Prompt tokens from the cache", self.cached_tokens.get()),
             ("completion_tokens_total", "Tokens written", self.completion_tokens.get()),
+            ("draft_tokens_total", "Tokens guessed ahead", self.proposed_tokens.get()),
+            ("draft_accepted_total", "Guessed tokens that were right", self.accepted_tokens.get()),
             ("queue_seconds_total", "Time spent waiting", seconds(&self.queue_micros)),
             ("prefill_seconds_total", "Time spent on prompts", seconds(&self.prefill_micros)),
             ("decode_seconds_total", "Time spent on replies", seconds(&self.decode_micros)),
