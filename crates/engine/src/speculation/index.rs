@@ -9,7 +9,7 @@ const HASH_BITS: u32 = 14;
 
 /// Chains the places of a text that follow equal runs of [`SHORTEST`] tokens, newest first.
 pub(super) struct Index {
-    /// Place zero follows nothing, so it ends a chain.
+    /// Place zero follows nothing, so it ends a chain. A request that waits has none yet.
     heads: Vec<u32>,
     links: Vec<u32>,
 }
@@ -23,11 +23,12 @@ pub(super) struct Match {
 
 impl Index {
     pub fn new() -> Self {
-        Self { heads: vec![0; 1 << HASH_BITS], links: vec![0; SHORTEST] }
+        Self { heads: Vec::new(), links: vec![0; SHORTEST] }
     }
 
     /// Catches up with a text that only grows.
     pub fn extend(&mut self, text: &[u32]) {
+        self.heads.resize(1 << HASH_BITS, 0);
         for place in self.links.len()..text.len() {
             let head = &mut self.heads[hash(&text[place - SHORTEST..place])];
             self.links.push(std::mem::replace(head, place as u32));
@@ -36,7 +37,7 @@ impl Index {
 
     /// The longest match of `pattern`'s end among the newest candidates. `hint` wins a tie.
     pub fn find(&self, text: &[u32], pattern: &[u32], hint: Option<usize>) -> Option<Match> {
-        let newest = self.heads[hash(pattern.last_chunk::<SHORTEST>()?)] as usize;
+        let newest = *self.heads.get(hash(pattern.last_chunk::<SHORTEST>()?))? as usize;
         let chain = std::iter::successors(Some(newest), |&place| Some(self.links[place] as usize));
         let places = chain.take_while(|&place| place > 0).take(CANDIDATES);
         let matches =

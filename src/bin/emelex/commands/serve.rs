@@ -23,6 +23,8 @@ use crate::terminal::Terminal;
 
 const KEY_VARIABLE: &str = "EMELEX_API_KEY";
 const KEY_FILE: &str = "api_key";
+/// They parse, tokenize and load. Each keeps a heap and a tokenizer's tables, so more only take memory.
+const WORKER_THREADS: usize = 4;
 /// The lines that may wait for a log that nobody reads. Later ones are dropped.
 const LOG_BACKLOG: usize = 1024;
 const LOG_PATIENCE: Duration = Duration::from_secs(1);
@@ -46,7 +48,8 @@ pub struct Serve {
 impl Serve {
     pub fn run(self, emelex: &Emelex, terminal: Terminal) -> Result<()> {
         let (key, key_file) = key(emelex)?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.max_blocking_threads(WORKER_THREADS).enable_all().build()?;
         let listener =
             runtime.block_on(TcpListener::bind((&*self.host, self.port))).with_context(|| {
                 format!(
