@@ -83,6 +83,11 @@ impl Emelex {
         config::store_default_model(self.home(), model)
     }
 
+    /// Writes `sandbox.mode` to the global settings, for whatever is built from now on.
+    pub fn store_sandbox_mode(&self, mode: crate::workflows::Mode) -> Result<()> {
+        config::store_sandbox_mode(self.home(), mode)
+    }
+
     /// Writes `[provider]` to the global settings, for whatever is built from now on.
     pub fn store_provider(&self, provider: &ProviderConfig) -> Result<()> {
         config::store_provider(self.home(), provider)
@@ -157,7 +162,7 @@ impl EmelexBuilder {
         self
     }
 
-    /// Whether to refuse all use of the Hub.
+    /// Whether to refuse all use of the Hub, of arXiv and of package channels.
     pub fn offline(self, is_offline: bool) -> Self {
         Self { is_offline, ..self }
     }

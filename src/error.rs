@@ -37,6 +37,8 @@ pub enum Error {
     SessionSettings(String),
     #[error("{0}")]
     Bench(String),
+    #[error("no model is set to answer; choose one with `emelex agent` or `emelex models default`")]
+    NoProvider,
     #[error(transparent)]
     Agent(#[from] emelex_agent::Error),
     #[error(transparent)]

@@ -24,6 +24,7 @@ pub mod generation;
 pub mod memory;
 pub mod model;
 pub mod server;
+pub mod workflows;
 
 pub use builder::{Emelex, EmelexBuilder};
 pub use error::{Error, Result};

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::generation::with_defaults;
 use crate::memory::SessionRecord;
+use crate::workflows::provider::External;
 use crate::{Emelex, Error, Result};
 
 const VERSION: u32 = 1;
@@ -49,6 +50,8 @@ pub enum ModelSource {
         /// The server's name for the model.
         model: String,
     },
+    /// Another maker's agent.
+    External(External),
 }
 
 /// What one agent has instead of the configured settings.
@@ -92,6 +95,9 @@ impl Emelex {
         let extra = overrides.system.as_ref().or(config.agent.system_prompt.as_ref());
         let system = system_prompt(workspace, tools, extra.map(String::as_str))
             .map_err(|cause| Error::Folder { path: workspace.path().into(), cause })?;
+        // Another maker's agent has its own instructions, and reads the project's itself.
+        let is_external = matches!(source, ModelSource::External(_));
+        let system = if is_external { extra.cloned().unwrap_or_default() } else { system };
         Ok(AgentSettings {
             version: VERSION,
             source,
@@ -139,6 +145,9 @@ impl fmt::Display for ModelSource {
         match self {
             Self::Local { snapshot } => f.write_str(snapshot),
             Self::Endpoint { model, .. } => write!(f, "endpoint:{model}"),
+            Self::External(external) => {
+                write!(f, "{}:{}", external.program, external.model.as_deref().unwrap_or("default"))
+            }
         }
     }
 }

@@ -8,6 +8,7 @@ use emelex_models::Selector;
 use serde::{Deserialize, Serialize};
 
 use crate::agent::{DEFAULT_MAX_STEPS, Toolbox};
+use crate::workflows::provider::Program;
 
 /// What the agent is told, and what it may use.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -54,6 +55,24 @@ pub enum Provider {
     Local,
     /// A server that speaks OpenAI's chat completions.
     Endpoint,
+    /// OpenAI's Codex, which brings its own tools.
+    Codex,
+    /// Anthropic's Claude Code, likewise.
+    Claude,
+    /// Google's Gemini CLI, likewise.
+    Gemini,
+}
+
+impl Provider {
+    /// The program to run, for the kinds that are one.
+    pub fn program(self) -> Option<Program> {
+        match self {
+            Self::Local | Self::Endpoint => None,
+            Self::Codex => Some(Program::Codex),
+            Self::Claude => Some(Program::Claude),
+            Self::Gemini => Some(Program::Gemini),
+        }
+    }
 }
 
 /// How memory is made, used and kept.

@@ -41,6 +41,8 @@ const GLOBAL_KEYS: &[&str] = &[
     "memory.model",
     "memory.retention_days",
     "mcp",
+    "sandbox.writable_roots",
+    "packages",
 ];
 
 const KEYS: &[(&str, Rule)] = &[
@@ -91,6 +93,25 @@ const KEYS: &[(&str, Rule)] = &[
     ("memory.model", ("a model reference in quotes", Item::is_str)),
     ("memory.recall_entries", NATURAL),
     ("memory.retention_days", COUNT),
+    ("sandbox", TABLE),
+    (
+        "sandbox.mode",
+        (r#""read-only", "workspace-write" or "danger-full-access""#, |item| {
+            item.as_str().is_some_and(|mode| mode.parse::<crate::workflows::Mode>().is_ok())
+        }),
+    ),
+    (
+        "sandbox.writable_roots",
+        ("a list of absolute paths in quotes", |item| {
+            item.as_array().is_some_and(|list| {
+                list.iter().all(|path| path.as_str().is_some_and(|it| it.starts_with('/')))
+            })
+        }),
+    ),
+    ("sandbox.network", FLAG),
+    ("packages", TABLE),
+    ("packages.channel", TEXT),
+    ("packages.second_opinion", FLAG),
     ("mcp", TABLE),
     ("mcp.NAME", ("a table with a `command`", |item| item.get("command").is_some())),
     ("mcp.NAME.command", TEXT),

@@ -2,6 +2,7 @@
 
 mod agent;
 mod file;
+mod workflows;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
@@ -12,6 +13,7 @@ use serde::Deserialize;
 
 pub use self::agent::{AgentConfig, MemoryConfig, Provider, ProviderConfig};
 use self::file::ConfigFile;
+pub use self::workflows::{PackagesConfig, SandboxConfig};
 use crate::Result;
 use crate::agent::McpServer;
 use crate::generation::Thinking;
@@ -38,6 +40,10 @@ pub struct Config {
     pub memory: MemoryConfig,
     /// The `[mcp.NAME]` tables.
     pub mcp: BTreeMap<String, McpServer>,
+    /// The `[sandbox]` table.
+    pub sandbox: SandboxConfig,
+    /// The `[packages]` table.
+    pub packages: PackagesConfig,
 }
 
 /// Defaults for generation. What is unset comes from the checkpoint.
@@ -119,6 +125,7 @@ impl Config {
             hub: HubConfig { retries: retries.or(self.hub.retries) },
             agent: self.agent.tightened_by(&project.agent, &sets),
             memory: self.memory.tightened_by(&project.memory, &sets),
+            sandbox: self.sandbox.tightened_by(&project.sandbox, &sets),
             ..self
         }
     }
@@ -149,5 +156,11 @@ pub(crate) fn store_provider(home: &Path, provider: &ProviderConfig) -> Result<(
     global.set("provider.reasoning_effort", provider.reasoning_effort.as_ref());
     let tokens = provider.context_tokens.and_then(|tokens| i64::try_from(tokens.get()).ok());
     global.set("provider.context_tokens", tokens);
+    global.write()
+}
+
+pub(crate) fn store_sandbox_mode(home: &Path, mode: crate::workflows::Mode) -> Result<()> {
+    let mut global = ConfigFile::read(home.join(GLOBAL_FILE))?;
+    global.set("sandbox.mode", Some(mode.to_string()));
     global.write()
 }

@@ -17,3 +17,4 @@ mod store;
 mod support;
 mod system;
 mod terminal;
+mod workflows;

@@ -237,6 +237,12 @@ impl Jobs {
         tails.filter(|tail| !tail.is_empty()).collect::<Vec<_>>().join("\n")
     }
 
+    /// A job's log, once it has one.
+    pub fn open_log(&self, job: &Job) -> Option<std::fs::File> {
+        let (folder, name) = self.sandbox.locate(job.log()?.as_ref()).ok()?;
+        folder.file(name).ok()
+    }
+
     fn new_job(&self, owner: &Owner, runner: Runner) -> Job {
         Job {
             version: VERSION,

@@ -11,7 +11,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the messages explain the variants")]
 pub enum Error {
-    #[error("the run was stopped; the same command continues it")]
+    #[error("the run was stopped; its jobs go on, and the same command continues it")]
     Cancelled,
     #[error("there is no file `{0}`; check its name, or write the request as a sentence")]
     NoSuchFile(String),

@@ -55,7 +55,7 @@ impl Confinement {
 }
 
 impl Site {
-    /// Sets up the sandbox, or fails where it does not work.
+    /// Sets up the rules, and hides the likely secrets that the workspace has now.
     pub fn open(confinement: &Confinement, workspace: &Path, home: &Path) -> Result<Self> {
         let mut sandbox = confinement.sandbox(workspace, home);
         let workspace = sandbox.workspace().to_owned();
@@ -76,8 +76,12 @@ impl Site {
             fs::create_dir(&folder)?;
             site.sandbox.set(&folder, access);
         }
-        site.sandbox.probe(&site.temporary())?;
         Ok(site)
+    }
+
+    /// Fails where commands cannot be confined.
+    pub fn probe(&self) -> Result<()> {
+        Ok(self.sandbox.probe(&self.temporary())?)
     }
 
     /// A folder of the supervisor's own, which lasts as long as the site.

@@ -1,4 +1,4 @@
-//! What answers an agent: a local model, or the configured endpoint.
+//! What answers an agent: a local model, the configured endpoint, or another maker's agent.
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -8,11 +8,13 @@ use emelex::Emelex;
 use emelex::agent::{Endpoint, LanguageModel, ModelSource, Thinking};
 use emelex::config::Provider;
 use emelex::model::{Capability, Selector, Snapshot};
+use emelex::workflows::provider::External;
+use emelex::workflows::{Mode, Provider as _};
 
 use crate::select;
 use crate::terminal::Terminal;
 
-const KEY_VARIABLE: &str = "EMELEX_ENDPOINT_KEY";
+pub const KEY_VARIABLE: &str = "EMELEX_ENDPOINT_KEY";
 
 pub struct Answerer {
     pub model: Arc<dyn LanguageModel>,
@@ -39,6 +41,9 @@ impl Answerer {
             (None, Provider::Local, _, Some(model)) => {
                 emelex.models()?.resolve(model.parse::<Selector>()?)?
             }
+            (None, Provider::Codex | Provider::Claude | Provider::Gemini, ..) => {
+                return Self::external(emelex, emelex.external().context("no such provider")?);
+            }
             (None, Provider::Endpoint, Some(url), Some(model)) => {
                 return Self::endpoint(emelex, url, model, context);
             }
@@ -62,6 +67,7 @@ impl Answerer {
                 let found = found.context("a Session keeps to the model that it began with")?;
                 Self::local(emelex, terminal, &found, context)
             }
+            ModelSource::External(external) => Self::external(emelex, external.clone()),
             ModelSource::Endpoint { url, model } => {
                 // The same model may now be served elsewhere, as by a new job on a cluster.
                 let provider = &emelex.config().provider;
@@ -91,9 +97,28 @@ impl Answerer {
     pub fn describe(&self) -> String {
         let name = match &self.source {
             ModelSource::Local { snapshot } => snapshot.clone(),
+            ModelSource::External(_) => return self.source.to_string(),
             ModelSource::Endpoint { url, model } => format!("{model} at {url}"),
         };
         format!("{name}, context of {} tokens ({})", self.model.context_tokens(), self.sizing)
+    }
+
+    /// Lets another maker's agent use its tools, under its own sandbox. Until then it only reads.
+    pub fn put_to_work(&mut self, emelex: &Emelex, mode: Option<Mode>) -> Result<()> {
+        if let ModelSource::External(external) = &self.source {
+            self.model = external.working_at(&emelex.site(mode)?)?;
+        }
+        Ok(())
+    }
+
+    fn external(emelex: &Emelex, mut external: External) -> Result<Self> {
+        let model = external.model(&emelex.site(Some(Mode::ReadOnly))?)?;
+        Ok(Self {
+            model,
+            source: ModelSource::External(external),
+            capabilities: None,
+            sizing: "assumed",
+        })
     }
 
     fn local(

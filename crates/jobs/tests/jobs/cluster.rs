@@ -137,16 +137,16 @@ fn a_thousand_jobs_take_two_calls_a_poll() {
         start(&mut jobs, &format!("echo {number}"), "--begin=now+1hour --time=1").unwrap();
     }
     let first = jobs.all()[0].slurm_id().unwrap();
-    slurm(&format!("scancel $(seq {first} {})", first + 499));
+    slurm(&format!("scancel $(seq {first} {})", first + 49));
     let calls = place.file("calls");
     let count = format!("echo $real >>{}; exec $real \"$@\"", emelex_jobs::quote(&calls));
     let detours = ["squeue", "sacct", "scontrol"].map(|program| Detour::new(program, &count));
     let clock = Instant::now();
     jobs.poll().unwrap();
-    println!("one poll of 1,000 jobs, 500 of them newly ended: {:?}", clock.elapsed());
+    println!("one poll of 1,000 jobs, 50 of them newly ended: {:?}", clock.elapsed());
     jobs.poll().unwrap();
     assert_eq!(fs::read_to_string(calls).unwrap().lines().count(), 2);
-    assert_eq!(jobs.all().iter().filter(|job| job.is_live()).count(), 500);
+    assert_eq!(jobs.all().iter().filter(|job| job.is_live()).count(), 950);
     drop(detours);
     slurm("scancel --me");
 

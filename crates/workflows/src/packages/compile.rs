@@ -87,6 +87,7 @@ impl Compiler<'_> {
         }
         if let Some(assistant) = &mut self.assistant {
             let mut site = Site::open(self.confinement, tree.path(), &self.packages.home)?;
+            site.probe()?;
             site.sandbox.set(tree.path(), Access::ReadOnly);
             site.sandbox.set(&tree.path().join("skills"), Access::Writable);
             let mut prompt =

@@ -95,6 +95,16 @@ impl Packages {
         Ok(fs::rename(self.folder.join(id), self.staging()?.path().join("old"))?)
     }
 
+    /// Lets the agent at `site` read them.
+    pub fn show_in(&self, site: &mut Site) {
+        site.sandbox.set(&self.folder, Access::ReadOnly);
+    }
+
+    /// Whether a path without links lies in one of them.
+    pub fn hold(&self, path: &Path) -> bool {
+        self.folder.canonicalize().is_ok_and(|folder| path.starts_with(folder))
+    }
+
     fn staging(&self) -> Result<tempfile::TempDir> {
         Ok(tempfile::TempDir::with_prefix_in(".staging-", Folder::create(&self.folder)?.path())?)
     }
@@ -131,16 +141,13 @@ impl Packages {
 }
 
 impl Package {
-    /// Brings the package and the project's memory into a chat's workspace. Gives what to tell the agent.
-    pub fn bring_into(&self, workspace: &Path) -> Result<String> {
+    /// Brings the package and the project's memory into a chat's workspace, if that may be changed.
+    /// Gives what to tell the agent.
+    pub fn bring_into(&self, workspace: Option<&Path>) -> Result<String> {
+        let Some(workspace) = workspace else { return Ok(self.note(&self.tree)) };
         let workspace = Folder::open(workspace)?;
         Memory::read(&workspace)?.write(&workspace)?;
         Ok(format!("{} Keep lasting notes in {}.", self.overlay(&workspace)?, memory::FILE))
-    }
-
-    /// Lets the agent at `site` read the package.
-    pub fn show_in(&self, site: &mut Site) {
-        site.sandbox.set(&self.tree, Access::ReadOnly);
     }
 
     /// Links the package into the workspace, unless something of the user's has that name.

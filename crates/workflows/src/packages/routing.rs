@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use emelex_agent::{Cancel, Chat, LanguageModel, Message, Options, ask};
 use serde_json::{Value, json};
 
 use super::{Package, Packages};
-use crate::{Assistant, Error, Result, Site, prompts};
+use crate::{Error, Result, prompts};
 
 /// One word in common is chance.
 const LEAST_SHARED_WORDS: usize = 2;
@@ -89,12 +90,12 @@ impl Packages {
     }
 
     /// Lets the model confirm or change a choice. An answer that cannot be used changes nothing.
-    pub fn review(
+    pub async fn review(
         &self,
         choice: Option<Choice>,
         request: &str,
-        assistant: &mut Assistant,
-        site: &Site,
+        model: &dyn LanguageModel,
+        cancel: &Cancel,
     ) -> Result<Option<Choice>> {
         let packages = self.list()?;
         if packages.is_empty() {
@@ -119,10 +120,15 @@ impl Packages {
         );
         let ids: Vec<_> = packages.iter().map(|package| &*package.id).chain([NO_PACKAGE]).collect();
         let schema = json!({"type": "object", "properties": {"package": {"enum": ids}}, "required": ["package"], "additionalProperties": false});
-        let answer = match assistant.ask(site, &prompt, Some(schema)) {
-            Err(Error::Cancelled) => return Err(Error::Cancelled),
-            answer => answer.unwrap_or_default(),
-        };
+        let mut chat = Chat::new(vec![Message::user(prompt)]);
+        chat.show_schema(&schema);
+        let answer =
+            match ask(model, chat, Options { schema: Some(schema), ..Options::default() }, cancel)
+                .await
+            {
+                Err(emelex_agent::Error::Cancelled) => return Err(Error::Cancelled),
+                reply => reply.map(|reply| reply.message.content).unwrap_or_default(),
+            };
         let answer: Value = serde_json::from_str(
             answer.trim().trim_start_matches("```json").trim_end_matches("```"),
         )

@@ -13,6 +13,7 @@ use emelex_agent::{
 };
 use emelex_sandbox::process::{self, Identity};
 use emelex_sandbox::{Access, Folder, Mode};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::mpsc;
 
@@ -25,7 +26,8 @@ const SILENCE: Duration = Duration::from_secs(60 * 60);
 const CONTEXT_TOKENS: usize = 128_000;
 
 /// An agent program that Emelex can drive.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Program {
     /// OpenAI's Codex.
     Codex,
@@ -36,7 +38,7 @@ pub enum Program {
 }
 
 /// A program with its settings. It uses its own login, and its own sandbox in the nearest mode.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct External {
     /// Which program.
     pub program: Program,
@@ -309,15 +311,11 @@ fn render(chat: &Chat) -> String {
         }
         _ => message.content.clone(),
     };
-    chat.messages.iter().enumerate().map(part).collect::<Vec<_>>().join("\n\n")
+    crate::prompts::paragraphs(chat.messages.iter().enumerate().map(part))
 }
 
 impl fmt::Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Codex => "codex",
-            Self::Claude => "claude",
-            Self::Gemini => "gemini",
-        })
+        self.serialize(f)
     }
 }

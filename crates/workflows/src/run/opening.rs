@@ -18,6 +18,7 @@ impl<'a> Run<'a> {
     pub fn open(workflow: &'a Workflow, assistant: &'a mut Assistant) -> Result<Self> {
         let (workspace, kind) = (&workflow.workspace, workflow.kind);
         let mut site = Site::open(&workflow.confinement, &workspace.path, &workspace.home)?;
+        site.probe()?;
         let repository = Repository::open(&site.sandbox, workflow.init_git)?;
         let lease = Lease::take(repository.git_folder())?;
         repository.show_in(&mut site.sandbox);
@@ -40,10 +41,16 @@ impl<'a> Run<'a> {
         let routing = Routing { pinned: workflow.package.as_deref().or(kept), current: None };
         let mut choice = packages.route(&workflow.source.text, &routing)?;
         if workflow.second_opinion && routing.pinned.is_none() {
-            choice = packages.review(choice, &workflow.source.text, assistant, &site)?;
+            let model = assistant.model(&site)?;
+            choice = assistant.block_on(packages.review(
+                choice,
+                &workflow.source.text,
+                &*model,
+                &assistant.cancel,
+            ))??;
         }
         state.package = choice.as_ref().map(|choice| choice.package.id.clone());
-        choice.iter().for_each(|choice| choice.package.show_in(&mut site));
+        packages.show_in(&mut site);
 
         let files = Folder::open(&workspace.path)?;
         let folder = workspace.path.join(state.folder());

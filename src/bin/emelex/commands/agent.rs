@@ -9,14 +9,16 @@ use emelex::Emelex;
 use emelex::agent::Endpoint;
 use emelex::config::{Provider, ProviderConfig};
 use emelex::model::Selector;
+use emelex::workflows::Mode;
 use serde_json::json;
 
+use super::place::mode_parser;
 use crate::terminal::{Terminal, table};
 use crate::{Usage, record};
 
 #[derive(Args, Default, PartialEq)]
 pub struct Agent {
-    /// An installed model, or a server with OpenAI's API; another one starts from blank settings
+    /// An installed model, a server with OpenAI's API, or an agent's own program; another one starts from blank settings
     #[arg(value_parser = provider_parser())]
     provider: Option<Provider>,
     /// The endpoint's base URL, ending in /v1; its key is read from EMELEX_ENDPOINT_KEY
@@ -37,25 +39,36 @@ pub struct Agent {
     /// Go back to the model's default effort
     #[arg(long, conflicts_with = "reasoning_effort")]
     clear_reasoning_effort: bool,
+    /// Confine unattended runs [default mode: workspace-write]
+    #[arg(long, value_name = "MODE", num_args = 0..=1, require_equals = true, default_missing_value = "workspace-write", value_parser = mode_parser())]
+    sandbox: Option<Mode>,
+    /// Let unattended runs do all that you can
+    #[arg(long, conflicts_with = "sandbox")]
+    bypass_sandbox: bool,
 }
 
 impl Agent {
     pub fn run(self, emelex: &Emelex, terminal: Terminal) -> Result<()> {
         let mut provider = emelex.config().provider.clone();
+        let mode = self.sandbox.or(self.bypass_sandbox.then_some(Mode::DangerFullAccess));
         if self != Self::default() {
             provider = self.applied_to(provider);
             check(emelex, &provider)?;
             emelex.store_provider(&provider)?;
+            mode.into_iter().try_for_each(|mode| emelex.store_sandbox_mode(mode))?;
         }
+        let mode = mode.unwrap_or(emelex.config().sandbox.mode);
         let settings = [
             ("Provider", Some(provider.kind.to_string())),
             ("URL", provider.url.clone()),
             ("Model", provider.model.clone()),
             ("Context", provider.context_tokens.map(|tokens| format!("{tokens} tokens"))),
             ("Reasoning effort", provider.reasoning_effort.clone()),
+            ("Sandbox", Some(mode.to_string())),
         ];
         let rows = settings.into_iter().filter_map(|(name, value)| Some([name.into(), value?]));
-        let fields = [json!({"provider": provider.kind}), json!(provider)];
+        let fields =
+            [json!({"provider": provider.kind}), json!(provider), json!({"sandbox": mode})];
         terminal.result(&record("agent", fields), table(&rows.collect::<Vec<_>>()))
     }
 
@@ -77,12 +90,12 @@ impl Agent {
 
 fn check(emelex: &Emelex, provider: &ProviderConfig) -> Result<()> {
     match provider.kind {
-        Provider::Local => {
+        Provider::Local | Provider::Codex | Provider::Claude | Provider::Gemini => {
             ensure!(
                 provider.url.is_none() && provider.context_tokens.is_none(),
                 Usage("--url and --context-tokens belong to `emelex agent endpoint`".into())
             );
-            if let Some(model) = &provider.model {
+            if let (Provider::Local, Some(model)) = (provider.kind, &provider.model) {
                 emelex.models()?.resolve(model.parse::<Selector>()?)?;
             }
         }
@@ -96,6 +109,6 @@ fn check(emelex: &Emelex, provider: &ProviderConfig) -> Result<()> {
 }
 
 fn provider_parser() -> impl TypedValueParser<Value = Provider> {
-    PossibleValuesParser::new(["local", "endpoint"])
+    PossibleValuesParser::new(["local", "endpoint", "codex", "claude", "gemini"])
         .try_map(|name| serde_json::from_value(name.into()))
 }

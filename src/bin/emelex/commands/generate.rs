@@ -77,8 +77,8 @@ impl Generate {
     }
 
     fn run_agent(&self, emelex: &Emelex, terminal: Terminal, prompt: String) -> Result<()> {
-        let (answerer, overrides) = self.request.begin(emelex, terminal)?;
-        let kit = self.tools.kit(emelex, terminal)?;
+        let (mut answerer, overrides) = self.request.begin(emelex, terminal)?;
+        let kit = self.tools.kit(emelex, terminal, &mut answerer, None)?;
         let settings = kit.settings(emelex, terminal, &answerer, overrides)?;
         let mut agent = kit.agent(&settings, answerer.model, terminal).build();
         kit.runner.run(async |cancel| {

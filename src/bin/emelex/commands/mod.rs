@@ -6,17 +6,22 @@ mod chat;
 mod doctor;
 mod generate;
 mod hub;
+mod jobs;
 mod memory;
 mod models;
+mod packages;
+mod place;
 mod reply;
 mod request;
 mod serve;
 mod tools;
+mod workflow;
 
 use anyhow::Result;
 use clap::{CommandFactory, Subcommand};
 use clap_complete::Shell;
 use emelex::Emelex;
+use emelex::workflows::Kind;
 
 use crate::Cli;
 use crate::terminal::Terminal;
@@ -29,6 +34,23 @@ pub enum Command {
     Resume(chat::Resume),
     /// Answer one prompt
     Generate(generate::Generate),
+    /// Let the agent carry out one request unattended, in a sandbox
+    Exec(workflow::Exec),
+    /// Let it work in turns, waiting for its jobs, until the checks pass
+    Loop(workflow::Loop),
+    /// Plan, carry out and report the reproduction of a paper
+    Reproduce(workflow::Planned),
+    /// Plan, carry out and report a study of an idea
+    Research(workflow::Planned),
+    /// Show, follow and cancel the jobs of those runs
+    #[command(subcommand)]
+    Jobs(jobs::Jobs),
+    /// Show or set the default HPC profile
+    #[command(subcommand)]
+    Hpc(jobs::Hpc),
+    /// Manage scientific packages
+    #[command(subcommand)]
+    Packages(packages::Packages),
     /// Answer the OpenAI and Anthropic APIs with the installed models
     Serve(serve::Serve),
     /// Look at and download models on the Hugging Face Hub
@@ -64,6 +86,13 @@ impl Command {
             Self::Agent(command) => command.run(&open()?, terminal),
             Self::Memory(command) => command.run(&open()?, terminal),
             Self::Generate(command) => command.run(&open()?, terminal),
+            Self::Exec(command) => command.run(&open()?, terminal),
+            Self::Loop(command) => command.run(&open()?, terminal),
+            Self::Reproduce(command) => command.run(Kind::Reproduce, &open()?, terminal),
+            Self::Research(command) => command.run(Kind::Research, &open()?, terminal),
+            Self::Jobs(command) => command.run(&open()?, terminal),
+            Self::Hpc(command) => command.run(&open()?, terminal),
+            Self::Packages(command) => command.run(&open()?, terminal),
             Self::Serve(command) => command.run(&open()?, terminal),
             Self::Hub(command) => command.run(&open()?, terminal),
             Self::Model(command) => command.run(&open()?, terminal),

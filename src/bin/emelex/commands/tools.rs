@@ -6,9 +6,11 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use emelex::Emelex;
 use emelex::agent::{
-    AgentBuilder, AgentSettings, ApproveAll, DUCKDUCKGO, LanguageModel, Overrides, Tool, Toolbox,
-    Workspace,
+    AgentBuilder, AgentSettings, ApproveAll, DUCKDUCKGO, LanguageModel, ModelSource, Overrides,
+    Tool, Toolbox, Workspace,
 };
+
+use emelex::workflows::{ChatPolicy, Mode};
 
 use crate::Usage;
 use crate::answerer::Answerer;
@@ -49,7 +51,19 @@ impl ToolArgs {
     }
 
     /// The tools of a new agent.
-    pub fn kit(&self, emelex: &Emelex, terminal: Terminal) -> Result<Kit> {
+    pub fn kit(
+        &self,
+        emelex: &Emelex,
+        terminal: Terminal,
+        answerer: &mut Answerer,
+        mode: Option<Mode>,
+    ) -> Result<Kit> {
+        if !self.no_tools {
+            answerer.put_to_work(emelex, mode)?;
+        }
+        if matches!(answerer.source, ModelSource::External(_)) {
+            return Kit::open(emelex, terminal, None, None, false, |_| false);
+        }
         let mut toolbox = emelex.config().agent.toolbox();
         ensure!(
             toolbox.web || !self.with_web_search,
@@ -58,7 +72,7 @@ impl ToolArgs {
         toolbox.web &= !self.no_web;
         toolbox.web_search = self.with_web_search.then(|| DUCKDUCKGO.parse()).transpose()?;
         let toolbox = (!self.no_tools).then_some(toolbox);
-        Kit::open(emelex, terminal, toolbox, self.approve_all, |_| !self.no_tools)
+        Kit::open(emelex, terminal, toolbox, mode, self.approve_all, |_| !self.no_tools)
     }
 }
 
@@ -68,12 +82,14 @@ impl Kit {
         emelex: &Emelex,
         terminal: Terminal,
         settings: &AgentSettings,
+        mode: Option<Mode>,
         approves_all: bool,
     ) -> Result<Self> {
+        let mode = mode.filter(|_| !matches!(settings.source, ModelSource::External(_)));
         let toolbox =
             Toolbox { web_search: Some(DUCKDUCKGO.parse()?), ..emelex.config().agent.toolbox() };
         let had = |server: &str| settings.tools.iter().any(|tool| tool.name.starts_with(server));
-        Self::open(emelex, terminal, Some(toolbox), approves_all, had)
+        Self::open(emelex, terminal, Some(toolbox), mode, approves_all, had)
     }
 
     /// The settings of a new agent. A model with no room for the tools goes without them.
@@ -115,10 +131,12 @@ impl Kit {
         emelex: &Emelex,
         terminal: Terminal,
         toolbox: Option<Toolbox>,
+        mode: Option<Mode>,
         approves_all: bool,
         wants_server: impl Fn(&str) -> bool,
     ) -> Result<Self> {
-        let (workspace, runner) = (Arc::new(emelex.workspace()?), Runner::new()?);
+        let workspace = emelex.workspace()?.policy(Arc::new(ChatPolicy::new(emelex, mode)?));
+        let (workspace, runner) = (Arc::new(workspace), Runner::new()?);
         let mut tools = toolbox.map(|toolbox| toolbox.build(&workspace)).unwrap_or_default();
         for (name, server) in emelex.config().mcp.iter().filter(|(name, _)| wants_server(name)) {
             let spinner = terminal.spinner(&format!("Starting the MCP server {name}"));

@@ -167,7 +167,7 @@ impl TurnView {
     }
 
     /// Prints whole lines on stderr.
-    fn around(&mut self, print: impl FnOnce(Terminal)) -> Result<()> {
+    pub fn around(&mut self, print: impl FnOnce(Terminal)) -> Result<()> {
         self.end_line()?;
         match &self.live {
             Some(live) => live.above(|| print(self.terminal)),

@@ -5,9 +5,11 @@ use std::num::NonZeroUsize;
 use anyhow::{Context, Result, ensure};
 use emelex::Emelex;
 use emelex::agent::{AgentSettings, Session};
+use emelex::workflows::Router;
 use serde_json::json;
 
 use crate::answerer::Answerer;
+use crate::commands::place::PlaceArgs;
 use crate::commands::request::RequestArgs;
 use crate::commands::tools::{Kit, ToolArgs};
 use crate::terminal::Terminal;
@@ -18,6 +20,7 @@ pub struct Conversation {
     pub settings: AgentSettings,
     pub answerer: Answerer,
     pub kit: Kit,
+    router: Router,
     pub emelex: Emelex,
     pub terminal: Terminal,
 }
@@ -28,14 +31,16 @@ impl Conversation {
         terminal: Terminal,
         request: &RequestArgs,
         tools: &ToolArgs,
+        place: &PlaceArgs,
     ) -> Result<Self> {
-        let (answerer, overrides) = request.begin(emelex, terminal)?;
-        let kit = tools.kit(emelex, terminal)?;
+        let router = place.open_chat(emelex)?;
+        let (mut answerer, overrides) = request.begin(emelex, terminal)?;
+        let kit = tools.kit(emelex, terminal, &mut answerer, place.sandbox)?;
         let settings = kit.settings(emelex, terminal, &answerer, overrides)?;
         let agent = kit.agent(&settings, answerer.model.clone(), terminal);
         let session = Session::begin(emelex, &settings, agent)?;
         announce(terminal, session.id(), &settings, false)?;
-        Ok(Self { session, settings, answerer, kit, emelex: emelex.clone(), terminal })
+        Ok(Self { session, settings, answerer, kit, router, emelex: emelex.clone(), terminal })
     }
 
     pub fn resume(
@@ -44,7 +49,9 @@ impl Conversation {
         id: Option<String>,
         approves_all: bool,
         context: Option<NonZeroUsize>,
+        place: &PlaceArgs,
     ) -> Result<Self> {
+        let router = place.open_chat(emelex)?;
         let memory = emelex.memory()?;
         let latest = || {
             let latest = memory.latest_session(emelex.directory())?.map(|latest| latest.id);
@@ -66,8 +73,9 @@ impl Conversation {
             terminal.note("The last turn broke off. The calls that it had not begun were not run.");
         }
 
-        let answerer = Answerer::reopen(emelex, terminal, &settings.source, context)?;
-        let kit = Kit::reopen(emelex, terminal, &settings, approves_all)?;
+        let mut answerer = Answerer::reopen(emelex, terminal, &settings.source, context)?;
+        answerer.put_to_work(emelex, place.sandbox)?;
+        let kit = Kit::reopen(emelex, terminal, &settings, place.sandbox, approves_all)?;
         for spec in &settings.tools {
             if kit.tools.iter().all(|tool| tool.spec().name != spec.name) {
                 terminal.warn(format!("the Session's tool {} is no longer available", spec.name));
@@ -75,11 +83,20 @@ impl Conversation {
         }
         let agent = kit.agent(&settings, answerer.model.clone(), terminal);
         let session = Session::resume(emelex, stored, agent)?;
-        Ok(Self { session, settings, answerer, kit, emelex: emelex.clone(), terminal })
+        Ok(Self { session, settings, answerer, kit, router, emelex: emelex.clone(), terminal })
     }
 
     pub fn turn(&mut self, message: String) -> Result<()> {
         self.kit.runner.run(async |cancel| {
+            if let Some(choice) =
+                self.router.prepare(&message, self.session.agent(), cancel).await?
+            {
+                let (package, reason) = (choice.package.id, choice.reason);
+                self.terminal.record(
+                    &json!({"type": "package_chosen", "package": package, "reason": reason}),
+                )?;
+                self.terminal.note(format!("Using the package {package} ({reason})."));
+            }
             let mut view =
                 TurnView::new(self.terminal, cancel).with_footer(self.terminal.is_attended());
             let outcome = self.session.turn(message, cancel, |event| view.show(&event)).await;

@@ -8,6 +8,7 @@ use clap::Args;
 use emelex::Emelex;
 
 use self::conversation::Conversation;
+use super::place::PlaceArgs;
 use super::request::RequestArgs;
 use super::tools::ToolArgs;
 use crate::Usage;
@@ -24,6 +25,8 @@ pub struct Chat {
     request: RequestArgs,
     #[command(flatten)]
     tools: ToolArgs,
+    #[command(flatten)]
+    place: PlaceArgs,
 }
 
 #[derive(Args)]
@@ -36,11 +39,13 @@ pub struct Resume {
     /// Run every call without asking, including commands and reads outside the workspace
     #[arg(long)]
     approve_all: bool,
+    #[command(flatten)]
+    place: PlaceArgs,
 }
 
 impl Chat {
     pub fn run(self, emelex: &Emelex, terminal: Terminal) -> Result<()> {
-        let Self { prompt, resume, request, tools } = self;
+        let Self { prompt, resume, request, tools, place } = self;
         ensure!(
             resume.is_none() || !(request.has_settings() || tools.has_settings()),
             Usage(
@@ -56,8 +61,9 @@ impl Chat {
                 id,
                 tools.approve_all,
                 request.context_tokens,
+                &place,
             ),
-            None => Conversation::begin(emelex, terminal, &request, &tools),
+            None => Conversation::begin(emelex, terminal, &request, &tools, &place),
         })
     }
 }
@@ -65,7 +71,14 @@ impl Chat {
 impl Resume {
     pub fn run(self, emelex: &Emelex, terminal: Terminal) -> Result<()> {
         converse(terminal, self.prompt, || {
-            Conversation::resume(emelex, terminal, self.session, self.approve_all, None)
+            Conversation::resume(
+                emelex,
+                terminal,
+                self.session,
+                self.approve_all,
+                None,
+                &self.place,
+            )
         })
     }
 }
