@@ -102,6 +102,7 @@ impl Emelex {
             program: provider.kind.program()?,
             model: provider.model,
             reasoning_effort: provider.reasoning_effort,
+            is_read_only: false,
         })
     }
 

@@ -25,11 +25,17 @@ class Agents:
         self.work.mkdir()
         self.home.mkdir()
 
-    def codex(self, prompt: str, *flags: str) -> list[Json]:
-        provider = (
+    def codex_provider(self) -> str:
+        return (
             f'{{name="Emelex", base_url="{self.url}/v1", model_catalog_url="{self.url}/v1/models",'
             'env_key="EMELEX_API_KEY", wire_api="responses"}'
         )
+
+    def path(self) -> str:
+        return f"{Path(shutil.which('node') or '').parent}:/usr/bin:/bin"
+
+    def codex(self, prompt: str, *flags: str) -> list[Json]:
+        provider = self.codex_provider()
         command = ["codex", "exec", "--json", "--skip-git-repo-check", "-s", "workspace-write"]
         command += ["-c", "model_provider=emelex", "-c", f"model_providers.emelex={provider}"]
         command += ["-m", self.model, *flags, "-"]
@@ -43,8 +49,7 @@ class Agents:
 
     def run(self, command: list[str], prompt: str, variables: list[str]) -> list[Json]:
         program = Path(os.environ[f"EMELEX_CLIENTS_{command[0].upper()}"])
-        path = f"{Path(shutil.which('node') or '').parent}:/usr/bin:/bin"
-        bare = ["env", "-i", f"HOME={self.home}", f"PATH={path}", *variables, str(program)]
+        bare = ["env", "-i", f"HOME={self.home}", f"PATH={self.path()}", *variables, str(program)]
         done = subprocess.run(
             bare + command[1:],
             input=prompt,

@@ -2,7 +2,7 @@
 # It runs where the command does, since a cluster's nodes differ in files, devices and sockets.
 set -u
 flags=(--ro-bind / / --dev /dev --proc /proc --unshare-pid --unshare-ipc --cap-drop ALL)
-search=$PATH
+last=(--setenv PATH "$PATH")
 while [[ $1 != -- ]]; do
     case $1 in
         flag) flags+=("$2") ;;
@@ -12,6 +12,8 @@ while [[ $1 != -- ]]; do
         hide)
             if [[ -d $2 ]]; then
                 flags+=(--tmpfs "$2")
+                # A write that seemed to work would be lost.
+                [[ $2 == */tmp ]] || last+=(--remount-ro "$2")
             elif [[ -e $2 ]]; then
                 flags+=(--ro-bind /dev/null "$2")
             fi
@@ -39,4 +41,4 @@ if ! grep -q "^[^:]*:[^:]*:$UID:" /etc/passwd; then
     exec 8< <(cat /etc/passwd; getent passwd "$UID")
     flags+=(--ro-bind-data 8 /etc/passwd)
 fi
-exec bwrap "${flags[@]}" --setenv PATH "$search" "$@"
+exec bwrap "${flags[@]}" "${last[@]}" "$@"

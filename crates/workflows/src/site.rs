@@ -1,5 +1,6 @@
 //! Where an agent works: its sandbox, with a private folder beside it.
 
+use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -103,10 +104,12 @@ impl Site {
         self.private_path.join("tmp")
     }
 
-    pub(crate) fn lead_path(&self, command: &mut Command) {
+    /// Puts the stand-ins first on a command's `PATH`, and then `preferred`.
+    pub(crate) fn lead_path(&self, command: &mut Command, preferred: Option<OsString>) {
         let inherited = env::var_os("PATH").unwrap_or(self.sandbox.trusted_path());
-        let folders = [self.programs()].into_iter().chain(env::split_paths(&inherited));
-        command.env("PATH", env::join_paths(folders).unwrap_or(inherited.clone()));
+        let rest = preferred.iter().chain([&inherited]).flat_map(env::split_paths);
+        let path = env::join_paths([self.programs()].into_iter().chain(rest));
+        command.env("PATH", path.unwrap_or(inherited.clone()));
     }
 
     /// Runs a script in the sandbox. Gives whether it succeeded, and the end of its output.
@@ -169,13 +172,17 @@ impl Policy for Site {
 
     fn shell(&self, script: &str, _: &Path) -> io::Result<Command> {
         let mut command = self.bash(script);
-        self.lead_path(&mut command);
+        self.lead_path(&mut command, None);
         Ok(command)
     }
 }
 
 /// Whether a file is likely a secret. Tinker and LS-DYNA call their input decks `.key`.
 pub(crate) fn is_secret(root: &Path, path: &Path) -> bool {
+    if root.join(path).is_dir() {
+        // A folder named `secrets` may be source code. One named `.ssh` makes any file in it a secret.
+        return is_likely_secret(&path.join("file"));
+    }
     let is_input_deck = || {
         let mut start = String::new();
         let file = Folder::open(root).and_then(|root| root.file(path));

@@ -65,6 +65,7 @@ fn commands_and_tools_get_the_same_answers() {
         let is_changed = fs::read_to_string(&path).unwrap() != "content";
         assert_eq!(is_changed, access == Access::Writable, "{name}");
     }
+    assert!(!place.allows("touch ../private/lost"));
     assert!(!place.allows("mv deep moved") && !place.allows("mv .git moved"));
     assert!(place.allows(r#"[[ -z $A_TOKEN ]] && touch "$TMPDIR/kept" /dev/shm/x"#));
     assert!(place.path("temporary/kept").exists());

@@ -24,3 +24,9 @@ fn the_official_sdks() {
 fn codex_and_claude_code() {
     run("tool_turns.py");
 }
+
+#[test]
+#[ignore = "needs the agents that .ci/clients installs"]
+fn agents_as_providers() {
+    run("providers.py");
+}

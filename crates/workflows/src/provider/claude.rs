@@ -23,8 +23,10 @@ pub fn configure(command: &mut Command, launch: &Launch) {
         command.args(["--permission-mode", "bypassPermissions"]);
         return;
     }
-    // The workspace's own settings could add hooks, which run outside the sandbox.
-    command.args(["--setting-sources", "user"]).arg(format!("--settings={}", settings(launch)));
+    // The workspace's own settings could add hooks and MCP servers, which run outside the sandbox.
+    command
+        .args(["--setting-sources", "user", "--strict-mcp-config"])
+        .arg(format!("--settings={}", settings(launch)));
     if launch.mode == Mode::ReadOnly {
         command.args(["--permission-mode", "dontAsk", "--tools=Read,Grep,Glob"]);
     } else {

@@ -46,6 +46,8 @@ pub struct External {
     pub model: Option<String>,
     /// Its reasoning effort, if not its default.
     pub reasoning_effort: Option<String>,
+    /// Whether it only reads, whatever the sandbox would allow.
+    pub is_read_only: bool,
 }
 
 /// What a program is told to run with.
@@ -72,7 +74,8 @@ struct Driver {
     settings: External,
     path: PathBuf,
     site: Site,
-    is_read_only: bool,
+    /// Whether it only has a question to answer.
+    is_asked: bool,
 }
 
 /// Ends the program with all that it started, however the reply ends.
@@ -84,13 +87,13 @@ impl External {
         self.driver(site, false)
     }
 
-    fn driver(&self, site: &Site, is_read_only: bool) -> Result<Arc<dyn LanguageModel>> {
+    fn driver(&self, site: &Site, is_asked: bool) -> Result<Arc<dyn LanguageModel>> {
         let name = self.program.to_string();
         let missing = format!(
             "`{name}` is not on PATH; install it and log in, or choose another provider with `emelex agent`"
         );
         let path = site.sandbox.find_program(&name).ok_or(Error::Provider(missing.into()))?;
-        Ok(Arc::new(Driver { settings: self.clone(), path, site: site.clone(), is_read_only }))
+        Ok(Arc::new(Driver { settings: self.clone(), path, site: site.clone(), is_asked }))
     }
 }
 
@@ -193,7 +196,7 @@ impl Driver {
 
     fn command(&self) -> std::io::Result<Command> {
         let (settings, site, sandbox) = (&self.settings, &self.site, &self.site.sandbox);
-        let mode = if self.is_read_only && sandbox.is_confined() {
+        let mode = if settings.is_read_only || self.is_asked && sandbox.is_confined() {
             Mode::ReadOnly
         } else {
             sandbox.mode()
@@ -209,11 +212,13 @@ impl Driver {
             Program::Gemini => gemini::configure(&mut command, &launch)?,
         }
         command.args(settings.model.iter().map(|model| format!("--model={model}")));
-        // Each program needs its own maker's key, and none needs ours.
-        for name in ["HF_TOKEN", "EMELEX_API_KEY", "EMELEX_ENDPOINT_KEY"] {
+        // It needs a key for its own service, which may have any name, but never these.
+        for name in ["HF_TOKEN", "EMELEX_ENDPOINT_KEY"] {
             command.env_remove(name);
         }
-        site.lead_path(command.current_dir(sandbox.workspace()).env("TMPDIR", site.temporary()));
+        command.current_dir(sandbox.workspace()).env("TMPDIR", site.temporary());
+        // The program itself is not confined, and must not find a `git` or a `node` of its agent's making.
+        site.lead_path(&mut command, Some(sandbox.trusted_path()));
         Ok(command)
     }
 }

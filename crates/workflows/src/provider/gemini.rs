@@ -1,12 +1,19 @@
 //! `gemini --output-format stream-json`
 
 use std::process::Command;
-use std::{fs, io};
+use std::{env, fs, io};
 
 use emelex_sandbox::Mode;
 use serde_json::{Value, json};
 
 use super::external::{Heard, Launch, count, string};
+
+const SYSTEM_SETTINGS_VARIABLE: &str = "GEMINI_CLI_SYSTEM_SETTINGS_PATH";
+const SYSTEM_SETTINGS: &str = if cfg!(target_os = "macos") {
+    "/Library/Application Support/GeminiCli/settings.json"
+} else {
+    "/etc/gemini-cli/settings.json"
+};
 
 pub fn configure(command: &mut Command, launch: &Launch) -> io::Result<()> {
     let approval = if launch.mode == Mode::ReadOnly { "default" } else { "yolo" };
@@ -14,12 +21,17 @@ pub fn configure(command: &mut Command, launch: &Launch) -> io::Result<()> {
     for folder in &launch.writable {
         command.arg("--include-directories").arg(folder);
     }
-    let mut settings = json!({
-        "security": {"toolSandboxing": launch.mode != Mode::DangerFullAccess},
-        "tools": {"sandboxNetworkAccess": launch.site.sandbox.has_network()},
-        // The workspace's own settings could add hooks, which run outside the sandbox.
-        "hooksConfig": {"enabled": launch.mode == Mode::DangerFullAccess},
-    });
+    let mut settings = json!({});
+    if launch.mode != Mode::DangerFullAccess {
+        // The workspace's own settings could add hooks, servers and commands, which run outside the sandbox.
+        command.args(["--allowed-mcp-server-names", "(none)"]);
+        let network = launch.site.sandbox.has_network();
+        settings = json!({
+            "security": {"toolSandboxing": true},
+            "tools": {"sandboxNetworkAccess": network, "discoveryCommand": "", "callCommand": ""},
+            "hooksConfig": {"enabled": false},
+        });
+    }
     if let Some(effort) = &launch.settings.reasoning_effort {
         let level = if matches!(&**effort, "minimal" | "low") { "LOW" } else { "HIGH" };
         let thinking =
@@ -27,10 +39,26 @@ pub fn configure(command: &mut Command, launch: &Launch) -> io::Result<()> {
         settings["modelConfigs"] = json!({"customOverrides": [{"match": {"model": "chat-base-3"}, "modelConfig": thinking}]});
     }
     // It has no flags for these, and only its system settings outrank the workspace's.
+    let system = env::var_os(SYSTEM_SETTINGS_VARIABLE).unwrap_or(SYSTEM_SETTINGS.into());
+    if let Ok(text) = fs::read(system) {
+        overlay(&mut settings, serde_json::from_slice(&text)?);
+    }
     let path = launch.site.private().join("gemini.json");
     fs::write(&path, settings.to_string())?;
-    command.env("GEMINI_CLI_SYSTEM_SETTINGS_PATH", path);
+    command.env(SYSTEM_SETTINGS_VARIABLE, path);
     Ok(())
+}
+
+/// What an administrator has set stays in force.
+fn overlay(ours: &mut Value, theirs: Value) {
+    match (ours, theirs) {
+        (Value::Object(ours), Value::Object(theirs)) => {
+            theirs
+                .into_iter()
+                .for_each(|(key, value)| overlay(ours.entry(key).or_insert(Value::Null), value));
+        }
+        (ours, theirs) => *ours = theirs,
+    }
 }
 
 pub fn hear(event: &Value, heard: &mut Heard) {

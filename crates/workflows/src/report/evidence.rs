@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use emelex_sandbox::{Access, Folder};
+
 use crate::memory::{self, Memory};
 use crate::run::Run;
 use crate::{Result, digest};
@@ -25,6 +27,16 @@ pub struct Evidence {
     pub commit: Option<String>,
     /// Whether a number in the file rounds to the result's value, if both can be read.
     pub has_value: Option<bool>,
+}
+
+impl KeyResult {
+    /// The evidence, if it is a file in the workspace or somewhere else that the agent may write.
+    pub fn locate(&self, run: &Run) -> Option<(Folder, PathBuf)> {
+        let (folder, name) = run.site.sandbox.locate(&self.evidence).ok()?;
+        let is_inside = folder.path().starts_with(run.files.path());
+        let is_ours = is_inside || run.site.sandbox.access(folder.path()) == Access::Writable;
+        (is_ours && folder.file(&name).is_ok()).then_some((folder, name))
+    }
 }
 
 /// The key results that this run has added to the memory.
@@ -53,8 +65,7 @@ pub fn key_results(run: &Run) -> Vec<KeyResult> {
 }
 
 pub fn examine(run: &Run, result: &KeyResult) -> Option<Evidence> {
-    let (folder, name) = run.site.sandbox.locate(&result.evidence).ok()?;
-    run.files.file(&result.evidence).ok()?;
+    let (folder, name) = result.locate(run)?;
     Some(Evidence {
         sha256: digest::of_stream(folder.file(&name).ok()?).ok()?,
         commit: run.repository.commit_of(&result.evidence),

@@ -290,7 +290,8 @@ fn link(path: &Path) -> String {
         _ => format!("%{byte:02X}"),
     };
     let address: String = path.as_os_str().as_encoded_bytes().iter().map(encode).collect();
-    format!("[{}]({TO_WORKSPACE}{address})", plain(&path.to_string_lossy()))
+    let start = if path.is_absolute() { "" } else { TO_WORKSPACE };
+    format!("[{}]({start}{address})", plain(&path.to_string_lossy()))
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! One process's share of a run: from taking the workspace to the last checkpoint.
 
+mod checking;
 mod opening;
 mod schedule;
 mod turn;

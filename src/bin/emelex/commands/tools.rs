@@ -58,10 +58,9 @@ impl ToolArgs {
         answerer: &mut Answerer,
         mode: Option<Mode>,
     ) -> Result<Kit> {
-        if !self.no_tools {
+        if let ModelSource::External(external) = &mut answerer.source {
+            external.is_read_only = self.no_tools;
             answerer.put_to_work(emelex, mode)?;
-        }
-        if matches!(answerer.source, ModelSource::External(_)) {
             return Kit::open(emelex, terminal, None, None, false, |_| false);
         }
         let mut toolbox = emelex.config().agent.toolbox();
