@@ -45,7 +45,10 @@ fn the_provider_is_stored_shown_and_checked() {
         [&shown["url"], &shown["model"], &shown["reasoning_effort"]],
         [&json!("http://localhost:1/v1"), &json!("n"), &Value::Null]
     );
-    assert_eq!(home.run("agent local").succeeds().stdout, "Provider  local\n");
+    assert_eq!(
+        home.run("agent local").succeeds().stdout,
+        "Provider  local\nSandbox   workspace-write\n"
+    );
     assert!(fs::read_to_string(home.path().join("config.toml")).unwrap().starts_with("# mine\n"));
 }
 

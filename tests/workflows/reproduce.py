@@ -129,7 +129,8 @@ def rerun(place: Place) -> None:
     results = "hot.dat cold.dat temperature.png"
     for variable in ("", "EMELEX_LOCAL=1"):
         place.shell(
-            f"""git clone -q . ../clone; cd ../clone; rm {results}
+            f"""export OMPI_MCA_oob_tcp_if_include=lo  # the rig has no other interface
+            git clone -q . ../clone; cd ../clone; rm {results}
             {variable} projects/reproduce/*/00_run_all.sh
             git diff --exit-code {results} >&2; rm -rf ../clone"""
         )

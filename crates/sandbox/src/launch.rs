@@ -6,6 +6,9 @@ use std::process::{Command, Stdio};
 
 use crate::{Access, Sandbox, seatbelt};
 
+/// A site's settings for Open MPI may name interfaces that the sandbox does not have.
+const LOOPBACK_SETTINGS: [&str; 2] = ["OMPI_MCA_oob_tcp_if_include", "OMPI_MCA_btl_tcp_if_include"];
+
 /// How long a confined command may live.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lifetime {
@@ -73,6 +76,9 @@ impl Sandbox {
         add("trust", &self.trusted_path());
         if !self.has_network {
             add("flag", "--unshare-net".as_ref());
+            for word in LOOPBACK_SETTINGS.into_iter().flat_map(|name| ["--setenv", name, "lo"]) {
+                add("flag", word.as_ref());
+            }
         }
         if lifetime == Lifetime::Attached {
             add("flag", "--die-with-parent".as_ref());
