@@ -47,6 +47,7 @@ impl Tool for ReadFile {
         let action = Action::new(async move {
             let text = workspace.read(&place).and_then(|bytes| Text::decode(&bytes));
             let text = text.map_err(|error| explain(&workspace, &place.label, &error))?;
+            workspace.mark_seen(&place);
             range.of(&text.content, &context)
         });
         Ok(action.verdict(verdict).showing(label))

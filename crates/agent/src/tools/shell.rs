@@ -42,7 +42,7 @@ struct Capture {
 
 impl Tool for Shell {
     fn spec(&self) -> ToolSpec {
-        spec("shell", "Run a shell command and get its output.", &["command"], &[])
+        spec("shell", "Run a command, or move or delete a file.", &["command"], &[])
     }
 
     fn prepare(&self, arguments: Arguments, _: &Context) -> ToolResult<Action> {

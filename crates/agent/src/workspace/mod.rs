@@ -7,11 +7,12 @@
 mod files;
 mod undo;
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 
 pub(crate) use self::undo::Change;
 pub use self::undo::Undone;
@@ -24,6 +25,7 @@ pub struct Workspace {
     pub(crate) policy: Arc<dyn Policy>,
     secret_folders: Vec<PathBuf>,
     changes: Mutex<Vec<Change>>,
+    seen: Mutex<HashSet<PathBuf>>,
 }
 
 /// Where a path really leads. Nothing need be there yet.
@@ -46,7 +48,7 @@ impl Workspace {
         let path = path.as_ref().canonicalize()?;
         let root = File::open(path.join("."))?;
         let (policy, changes) = (Arc::new(Attended), Mutex::default());
-        Ok(Self { path, root, policy, secret_folders: Vec::new(), changes })
+        Ok(Self { path, root, policy, secret_folders: Vec::new(), changes, seen: Mutex::default() })
     }
 
     /// Replaces the policy.
@@ -99,6 +101,11 @@ impl Workspace {
             || self.secret_folders.iter().any(|folder| path.starts_with(folder));
         let label = if shown == Path::new("") { ".".into() } else { shown.display().to_string() };
         Place { is_inside: inside.is_some(), is_secret, label, path }
+    }
+
+    /// Notes that a model has been shown a file or has written it, and says whether it had before.
+    pub(crate) fn mark_seen(&self, place: &Place) -> bool {
+        !self.seen.lock().unwrap_or_else(PoisonError::into_inner).insert(place.path.clone())
     }
 
     pub(crate) fn check_identity(&self) -> io::Result<()> {

@@ -51,6 +51,7 @@ impl Workspace {
     pub(crate) fn apply(&self, change: Change) -> io::Result<()> {
         self.expect(&change.place, change.before.as_deref())?;
         self.write(&change.place, &change.after)?;
+        self.mark_seen(&change.place);
         let mut changes = self.changes();
         let earlier = changes.iter_mut().rfind(|earlier| earlier.place.path == change.place.path);
         match earlier.filter(|earlier| {

@@ -73,6 +73,7 @@ fn placeholders_are_refused_and_shrinking_is_pointed_out() {
     rig.write("f", "code\n".repeat(30));
     let mut write = |content| rig.call("write_file", json!({"path": "f", "content": content}));
     assert_has(&write("new\n    // ... rest of the code\n"), &["Error", "placeholder"]);
+    assert_has(&write("new\n"), &["would erase f", "code\ncode"]);
     assert_has(&write("new\n"), &["had 30 lines"]);
 }
 

@@ -23,6 +23,7 @@ use crate::{
 const DIFF_TIMEOUT: Duration = Duration::from_secs(1);
 /// A rewrite that drops more than half of a file of this many lines is pointed out.
 const NOTABLE_LINES: usize = 20;
+const SHOWN_BYTES: usize = 1000;
 
 /// A comment such as `// ... rest of the code unchanged`.
 static ELISION: LazyLock<Option<Regex>> = LazyLock::new(|| {
@@ -53,7 +54,7 @@ struct Target {
 
 impl Tool for WriteFile {
     fn spec(&self) -> ToolSpec {
-        spec("write_file", "Create a file, or replace all of it.", &["path", "content"], &[])
+        spec("write_file", "Create a new file.", &["path", "content"], &[])
     }
 
     fn prepare(&self, arguments: Arguments, context: &Context) -> ToolResult<Action> {
@@ -61,6 +62,9 @@ impl Tool for WriteFile {
         Target::open(&self.0, &path)?.change(context, move |target| {
             refuse_elision(&target.text.content, &content)?;
             let (old, new) = (target.text.content.lines().count(), content.lines().count());
+            if 2 * new < old && !target.workspace.mark_seen(&target.place) {
+                return Err(target.warn_of_loss());
+            }
             let mut report = format!("Wrote {}.", target.place.label);
             if old >= NOTABLE_LINES && 2 * new < old {
                 report += &format!(" It had {old} lines and now has only {new}.");
@@ -72,12 +76,15 @@ impl Tool for WriteFile {
 
 impl Tool for EditFile {
     fn spec(&self) -> ToolSpec {
-        let description = "Change part of a file: replace old_text, copied exactly, with new_text.";
+        let description = "Change a file: replace old_text with new_text. Empty old_text appends.";
         spec("edit_file", description, &["path", "old_text", "new_text"], &["start_line"])
     }
 
     fn prepare(&self, arguments: Arguments, context: &Context) -> ToolResult<Action> {
         let edit: Edit = parse(arguments)?;
+        if edit.old_text.is_empty() && edit.new_text.is_empty() {
+            return Err("old_text and new_text are both empty. To delete a file, call shell.".into());
+        }
         Target::open(&self.0, &edit.path)?.change(context, move |target| {
             if target.bytes.is_none() && !edit.old_text.is_empty() {
                 return Err(target.explain(&io::ErrorKind::NotFound.into()));
@@ -139,6 +146,16 @@ impl Target {
                 .map_err(|error| explain(&workspace, &label, &error))
         });
         Ok(action.verdict(verdict).showing_diff(diff))
+    }
+
+    fn warn_of_loss(&self) -> String {
+        let (label, content) = (&self.place.label, self.text.content.trim_end());
+        let start = &content[..content.floor_char_boundary(SHOWN_BYTES)];
+        let more = if start.len() < content.len() { "\n[It goes on.]" } else { "" };
+        format!(
+            "Nothing changed, because that would erase {label}, which holds:\n{start}{more}\n\
+            Call edit_file to change only a part."
+        )
     }
 
     fn diff(&self, content: &str) -> String {
