@@ -1,7 +1,9 @@
 """Times the commands that load no model, on an empty home and on a large one.
 
 The large one has 10,000 Sessions and 100,000 Knowledge entries, all in one workspace. Their words
-follow Zipf's law, so that searches meet both very common and rare ones. Times are of the whole process.
+follow Zipf's law, so searches meet very common and rare ones. Times are of the whole process.
+
+It needs `apsw` from PyPI, since the SQLite that comes with Python is often too old for the index.
 """
 
 import argparse
@@ -9,12 +11,13 @@ import hashlib
 import itertools
 import json
 import random
-import sqlite3
 import statistics
 import subprocess
 import tempfile
 import time
 from pathlib import Path
+
+import apsw
 
 SESSIONS, ENTRIES, VOCABULARY, RUNS = 10_000, 100_000, 30_000, 21
 START_UP = ["--version", "agent", "models list", "memory status", "memory sessions list"]
@@ -42,7 +45,7 @@ def fill(path: Path) -> None:
     def insert(table: str, *values: object) -> None:
         db.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(values))})", values)
 
-    with sqlite3.connect(path) as db:
+    with apsw.Connection(str(path)) as db:
         for number in range(SESSIONS):
             name, digest = f"{number:012}", b""
             insert("sessions", name, 1, "local:model", sentence()[:60], 6, 6, number, number)

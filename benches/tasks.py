@@ -1,4 +1,4 @@
-"""Gives the agent the tasks of tasks.toml, checks each result mechanically, and prints the pass rate.
+"""Gives the agent the tasks of tasks.toml, checks the results, and prints the pass rate.
 
 Every call is approved, so the agent runs under bubblewrap, with no network and nothing writable but
 its workspace and a scratch home. That home links to the models of the real one.

@@ -45,6 +45,10 @@ impl LanguageModel for Model {
         self.engine.count_tokens(text)
     }
 
+    fn needs_examples(&self) -> bool {
+        self.engine.needs_examples()
+    }
+
     fn read_ahead(&self, request: Request) -> Option<Generation> {
         self.engine.read_ahead(request)
     }

@@ -56,8 +56,10 @@ def main():
         return next(record for record in map(json.loads, lines) if "total" in record)
 
     fresh = progress(*chat, "--max-tokens", "1", "Hi")
-    print(f"The system prompt, the tools and a greeting take {fresh['total']} tokens.")
-    assert fresh["total"] < 1000
+    # In a small context, the model is shown no worked examples.
+    bare = progress(*chat, "--max-tokens", "1", "--context-tokens", "4000", "Hi")
+    print(f"A first request has {bare['total']} tokens, and {fresh['total']} with the examples.")
+    assert bare["total"] < 1000
     resumed = progress(binary, "resume", "--session", session["id"], "Thank you.")
     print(f"A resumed Session had {resumed['cached']} of {resumed['total']} tokens cached.")
     assert resumed["total"] - resumed["cached"] < 32

@@ -8,6 +8,7 @@ mod agent;
 mod approval;
 mod error;
 mod event;
+mod examples;
 mod http;
 mod instructions;
 mod journal;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, PipeWriter, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
@@ -22,33 +22,42 @@ pub struct Family {
     pub child: Child,
     leader: Pid,
     marker: OsString,
-    /// Kills the group when its input closes, which happens even if this process is killed.
-    watchdog: std::process::Child,
+    _watchdog: Watchdog,
     has_ended: bool,
+}
+
+/// Kills the command's group if the pipe closes first, as it does when this process is killed.
+struct Watchdog {
+    process: std::process::Child,
+    lifeline: PipeWriter,
 }
 
 impl Family {
     pub fn spawn(mut command: Command) -> io::Result<Self> {
         let mark = format!("{:016x}", fastrand::u64(..));
         command.env(MARKER, &mark);
-        #[expect(unsafe_code, reason = "the standard library cannot start a session")]
-        // SAFETY: `setsid` is one system call, which neither allocates nor takes a lock.
-        unsafe {
-            command.pre_exec(|| Ok(setsid().map(drop)?));
-        }
-        let child = tokio::process::Command::from(command).kill_on_drop(true).spawn()?;
-        let leader = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
-        let leader = leader.ok_or(io::ErrorKind::NotFound)?;
+        let (input, lifeline) = io::pipe()?;
         let watchdog = Command::new("/bin/sh")
-            .args(["-c", r#"read _; kill -s KILL -- "-$0""#, &leader.as_raw_pid().to_string()])
+            .args(["-c", r#"read group && { read _; kill -s KILL -- "-$group"; }"#])
             .env_clear()
-            .stdin(Stdio::piped())
+            .stdin(input)
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .process_group(0)
             .spawn()?;
+        let watchdog = Watchdog { process: watchdog, lifeline };
+        // The command names itself, so that it never runs unwatched.
+        let lifeline = watchdog.lifeline.try_clone()?;
+        #[expect(unsafe_code, reason = "the standard library cannot start a session")]
+        // SAFETY: `setsid` and writing a number to a pipe neither allocate nor take a lock.
+        unsafe {
+            command.pre_exec(move || writeln!(&lifeline, "{}", setsid()?.as_raw_pid()));
+        }
+        let child = tokio::process::Command::from(command).kill_on_drop(true).spawn()?;
+        let leader = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
+        let leader = leader.ok_or(io::ErrorKind::NotFound)?;
         let marker = format!("{MARKER}={mark}").into();
-        Ok(Self { child, leader, marker, watchdog, has_ended: false })
+        Ok(Self { child, leader, marker, _watchdog: watchdog, has_ended: false })
     }
 
     /// Waits for the command itself. What it left running is then no longer killed on drop.
@@ -109,7 +118,12 @@ impl Drop for Family {
             self.kill();
             let _ = self.child.try_wait();
         }
-        let _ = self.watchdog.kill();
-        let _ = self.watchdog.wait();
+    }
+}
+
+impl Drop for Watchdog {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::Agent;
+use crate::examples::examples;
 use crate::{
     Action, Approver, Arguments, Chat, Context, DenyAll, Journal, LanguageModel, Message, Options,
     Thinking, Tool, ToolResult, ToolSpec, Transcript,
@@ -13,6 +14,8 @@ use crate::{
 
 /// How many replies a turn may take, unless configured.
 pub const DEFAULT_MAX_STEPS: usize = 100;
+/// In a smaller context they would crowd out the work.
+const ROOM_FOR_EXAMPLES: usize = 4096;
 
 /// Sets up an [`Agent`].
 #[must_use]
@@ -121,7 +124,11 @@ impl AgentBuilder {
     }
 
     /// The agent.
-    pub fn build(self) -> Agent {
+    pub fn build(mut self) -> Agent {
+        let Agent { model, opening, .. } = &mut self.0;
+        if model.needs_examples() && model.context_tokens() >= ROOM_FOR_EXAMPLES {
+            opening.messages.extend(examples(&opening.tools));
+        }
         self.0
     }
 }

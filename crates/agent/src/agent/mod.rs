@@ -26,7 +26,7 @@ const UNREADABLE_CALL: &str = "Your tool call could not be read, so it did not r
 /// A conversation with a model that may call tools.
 pub struct Agent {
     model: Arc<dyn LanguageModel>,
-    /// Without messages but for the system prompt: what every request begins with.
+    /// What every request begins with: the system prompt, the tools and any examples.
     opening: Chat,
     options: Options,
     tools: Vec<Arc<dyn Tool>>,

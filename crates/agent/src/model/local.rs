@@ -21,6 +21,11 @@ impl LanguageModel for Engine {
         tokens.map_or(text.len(), |tokens| tokens.len())
     }
 
+    fn needs_examples(&self) -> bool {
+        let template = self.codec().and_then(|codec| codec.template());
+        template.is_some_and(|template| !template.capabilities().tools)
+    }
+
     fn read_ahead(&self, Request { chat, options }: Request) -> Option<Generation> {
         let options = Options { max_tokens: Some(0), ..options };
         self.submit(emelex_engine::Request { prompt: Prompt::Chat(chat), options }).ok()

@@ -21,6 +21,11 @@ pub trait LanguageModel: Send + Sync {
         text.len().div_ceil(3)
     }
 
+    /// Whether it must be shown worked examples of the built-in tools before the conversation.
+    fn needs_examples(&self) -> bool {
+        false
+    }
+
     /// Starts reading a prompt that the next one will begin with, if that saves time later.
     /// Dropping the result stops it.
     fn read_ahead(&self, _request: Request) -> Option<Generation> {

@@ -9,9 +9,16 @@ use crate::{Access, Place, ToolResult, Verdict, Workspace};
 
 /// How many files are compared with a path that names none.
 const MOST_COMPARED: usize = 5000;
+/// What small models call the workspace. They are taken at their word where such a folder exists.
+const IMAGINED_FOLDERS: [&str; 3] = ["/home/user", "/path/to", "/workspace"];
 const VERSION_CONTROL: [&str; 3] = [".git", ".hg", ".svn"];
 
 pub fn locate(workspace: &Workspace, path: &str) -> ToolResult<Place> {
+    let imagined = IMAGINED_FOLDERS.into_iter().find_map(|folder| {
+        let rest = Path::new(path).strip_prefix(folder).ok()?.to_str();
+        rest.filter(|_| !Path::new(folder).exists())
+    });
+    let path = imagined.unwrap_or(path);
     workspace.locate(path).map_err(|error| explain(workspace, path, &error))
 }
 
@@ -19,7 +26,7 @@ pub fn locate(workspace: &Workspace, path: &str) -> ToolResult<Place> {
 pub fn explain(workspace: &Workspace, path: &str, error: &io::Error) -> String {
     match error.kind() {
         io::ErrorKind::NotFound => match likest(workspace, path) {
-            Some(likest) => format!("{path} does not exist. Did you mean {likest}?"),
+            Some(likest) => format!("{path} does not exist. Try the path \"{likest}\"."),
             None => format!("{path} does not exist. Call list_directory to see what is there."),
         },
         io::ErrorKind::IsADirectory => format!("{path} is a folder. Call list_directory on it."),

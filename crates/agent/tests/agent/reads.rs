@@ -119,6 +119,6 @@ fn a_bad_call_is_answered_with_what_to_fix() {
     for (tool, arguments, advice) in cases {
         assert_has(&rig.call(tool, arguments), &["Error: ", advice]);
     }
-    let range = json!({"path": "src/main.py", "start_line": 2, "end_line": 2});
+    let range = json!({"path": "/path/to/src/main.py", "start_line": 2, "end_line": 2});
     assert_eq!(rig.call("read_file", range), "2\n[Lines 2-2 of 3. For more, use start_line 3.]");
 }

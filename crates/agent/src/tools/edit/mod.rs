@@ -83,7 +83,9 @@ impl Tool for EditFile {
     fn prepare(&self, arguments: Arguments, context: &Context) -> ToolResult<Action> {
         let edit: Edit = parse(arguments)?;
         if edit.old_text.is_empty() && edit.new_text.is_empty() {
-            return Err("old_text and new_text are both empty. To delete a file, call shell.".into());
+            return Err(
+                "old_text and new_text are both empty. To delete a file, call shell.".into()
+            );
         }
         Target::open(&self.0, &edit.path)?.change(context, move |target| {
             if target.bytes.is_none() && !edit.old_text.is_empty() {
