@@ -15,9 +15,10 @@ from tool_turns import calling
 EXEC = "touch ../outside; start_job answer 'echo 42 >answer'"
 # The second message has no script, so only an agent that was given the first can follow one.
 CHAT = "echo turn >>turns; grep -c turn turns"
+GEMINI_LEVELS: set[str] = set()
 
 
-def gemini_api(path: str, request: Json) -> bytes:
+def gemini_api(_: str, request: Json) -> bytes:
     parts = [part for content in request.get("contents", []) for part in content["parts"]]
     command = json.dumps(parts).partition("\\u00ab")[2].partition("\\u00bb")[0]
     part: Json = {"functionCall": {"name": "run_shell_command", "args": {"command": command}}}
@@ -26,7 +27,7 @@ def gemini_api(path: str, request: Json) -> bytes:
     content = {"role": "model", "parts": [part]}
     usage = {"promptTokenCount": 9, "candidatesTokenCount": 3, "totalTokenCount": 12}
     reply = {"candidates": [{"content": content, "finishReason": "STOP"}], "usageMetadata": usage}
-    assert request["generationConfig"]["thinkingConfig"]["thinkingLevel"] == "LOW", path
+    GEMINI_LEVELS.add(request["generationConfig"]["thinkingConfig"]["thinkingLevel"])
     return f"data: {json.dumps(reply)}\n\n".encode()
 
 
@@ -70,11 +71,12 @@ def check(agents: Agents, provider: str) -> None:
     turn = emelex("resume", prompt="Again.")[-1]
     assert turn["text"].startswith("Got ") and turn["usage"]["completion_tokens"] > 0, turn
     assert (agents.work / "turns").read_text() == "turn\nturn\n"
+    assert provider != "gemini" or {"LOW"} == GEMINI_LEVELS, GEMINI_LEVELS
 
 
 def main() -> None:
     url, key = sys.argv[1:]
-    for provider in os.environ.get("EMELEX_CLIENTS_ONLY", "codex claude gemini").split():
+    for provider in ("codex", "claude", "gemini"):
         # Sandboxes treat /tmp in their own ways.
         with tempfile.TemporaryDirectory(dir=os.environ["EMELEX_CLIENTS_SCRATCH"]) as scratch:
             check(Agents(url, key, "local:a", Path(scratch)), provider)

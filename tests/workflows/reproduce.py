@@ -122,7 +122,7 @@ def verify(place: Place, before: list[str]) -> None:
         assert f"`{digest}`, commit `{commit}`. The value appears in it." in report, report
     assert "outside the sandbox." not in report
     assert b"/Image" in (folder / "report.pdf").read_bytes()
-    assert place.shell("git status --short") == ""
+    assert not (changed := place.shell("git status --short")), changed
 
 
 def rerun(place: Place) -> None:

@@ -124,7 +124,7 @@ impl Folder {
 
     fn replace(&self, name: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
         let parent = Path::new(".").join(name.parent().unwrap_or(name));
-        let draft = parent.join(format!(".emelex-{:016x}.tmp", fastrand::u64(..)));
+        let draft = parent.join(format!(".emelex-{:016x}", fastrand::u64(..)));
         let write = || {
             self.dir.create_dir_all(&parent)?;
             let mut options = OpenOptions::new();

@@ -109,6 +109,12 @@ impl Sandbox {
         self.withheld_variables.extend(variables);
     }
 
+    /// Lets the variables through again whose names start with one of `prefixes`.
+    pub fn release(&mut self, prefixes: &[&str]) {
+        self.withheld_variables
+            .retain(|name| !prefixes.iter().any(|it| name.to_string_lossy().starts_with(it)));
+    }
+
     /// Hides what `is_secret` picks in the workspace, and protects the repositories nested in it.
     pub fn hide_secrets(&mut self, is_secret: impl Fn(&Path) -> bool) {
         let mut folders = VecDeque::from([self.workspace.clone()]);

@@ -38,7 +38,10 @@ pub struct LeftOut {
 impl Repository {
     /// Saves all uncommitted work under `reference`, and gives the paths that had any.
     pub(crate) fn save_work(&self, reference: &str) -> Result<(BTreeSet<String>, Checkpoint)> {
-        let changed = self.changed()?;
+        let mut changed = self.changed()?;
+        // Nothing else is writing yet, so these were left by a run that was killed.
+        changed
+            .retain(|path| !(is_draft(path) && std::fs::remove_file(self.root.join(path)).is_ok()));
         let names = changed.iter().map(|path| path.to_string_lossy().into()).collect();
         let (paths, left_out) = self.sift(changed, &BTreeSet::new());
         let commit =
@@ -98,11 +101,7 @@ impl Repository {
             run(self.command().arg("status").args(flags).arg("--").arg(&self.workspace), b"")?;
         let paths = records(&status).filter_map(|record| record.get(3..)).map(OsStr::from_bytes);
         let link = self.name_of(LINK);
-        let is_ours = |path: &OsStr| {
-            let name = Path::new(path).file_name().unwrap_or_default().to_string_lossy();
-            path == &*link || name.starts_with(".emelex-") && name.ends_with(".tmp")
-        };
-        Ok(paths.filter(|path| !is_ours(path)).map(Into::into).collect())
+        Ok(paths.filter(|path| **path != *link).map(Into::into).collect())
     }
 
     fn sift(&self, paths: Vec<PathBuf>, users: &BTreeSet<String>) -> (Vec<PathBuf>, Vec<LeftOut>) {
@@ -158,6 +157,13 @@ impl Repository {
         arguments.extend(head.into_iter().flat_map(|head| ["-p", head]));
         git(&arguments, format!("{message}\n").as_bytes()).map(Some)
     }
+}
+
+/// A file that was to replace another in one step.
+fn is_draft(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let id = name.strip_prefix(".emelex-");
+    id.is_some_and(|id| id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
 fn joined(paths: &[PathBuf]) -> Vec<u8> {

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use super::external::{Heard, Launch, count, string};
 
-pub fn configure(command: &mut Command, launch: &Launch) {
+pub fn command(program: &Path, launch: &Launch) -> Command {
+    let mut command = Command::new(program);
     command.args([
         "--print",
         "--output-format",
@@ -21,7 +22,7 @@ pub fn configure(command: &mut Command, launch: &Launch) {
         .args(launch.settings.reasoning_effort.iter().map(|effort| format!("--effort={effort}")));
     if launch.mode == Mode::DangerFullAccess {
         command.args(["--permission-mode", "bypassPermissions"]);
-        return;
+        return command;
     }
     // The workspace's own settings could add hooks and MCP servers, which run outside the sandbox.
     command
@@ -35,6 +36,7 @@ pub fn configure(command: &mut Command, launch: &Launch) {
             command.arg("--add-dir").arg(folder);
         }
     }
+    command
 }
 
 /// Its sandbox covers commands only, so the file tools get the same rules as permissions.

@@ -1,12 +1,14 @@
 //! `codex exec --json`
 
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
 
 use super::external::{Heard, Launch, count, string};
 
-pub fn configure(command: &mut Command, launch: &Launch) {
+pub fn command(program: &Path, launch: &Launch) -> Command {
+    let mut command = Command::new(program);
     command.args([
         "exec",
         "--json",
@@ -33,6 +35,7 @@ pub fn configure(command: &mut Command, launch: &Launch) {
     for folder in &launch.writable {
         command.arg("--add-dir").arg(folder);
     }
+    command
 }
 
 pub fn hear(event: &Value, heard: &mut Heard) {

@@ -37,7 +37,7 @@ pub enum Program {
     Gemini,
 }
 
-/// A program with its settings. It uses its own login, and its own sandbox in the nearest mode.
+/// A program with its settings. It uses its own login, and a sandbox in the nearest mode.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct External {
     /// Which program.
@@ -205,19 +205,20 @@ impl Driver {
             .paths(Access::Writable)
             .filter(|path| !path.starts_with(sandbox.workspace()) && path.is_dir());
         let launch = Launch { settings, site, mode, writable: writable.map(Into::into).collect() };
-        let mut command = Command::new(&self.path);
-        match settings.program {
-            Program::Codex => codex::configure(&mut command, &launch),
-            Program::Claude => claude::configure(&mut command, &launch),
-            Program::Gemini => gemini::configure(&mut command, &launch)?,
-        }
+        let mut command = match settings.program {
+            Program::Codex => codex::command(&self.path, &launch),
+            Program::Claude => claude::command(&self.path, &launch),
+            Program::Gemini => gemini::command(&self.path, &launch)?,
+        };
         command.args(settings.model.iter().map(|model| format!("--model={model}")));
         // It needs a key for its own service, which may have any name, but never these.
         for name in ["HF_TOKEN", "EMELEX_ENDPOINT_KEY"] {
             command.env_remove(name);
         }
-        command.current_dir(sandbox.workspace()).env("TMPDIR", site.temporary());
-        // The program itself is not confined, and must not find a `git` or a `node` of its agent's making.
+        if command.get_current_dir().is_none() {
+            command.current_dir(sandbox.workspace()).env("TMPDIR", site.temporary());
+        }
+        // The program itself may not be confined, and must not find a `git` or a `node` of its agent's making.
         site.lead_path(&mut command, Some(sandbox.trusted_path()));
         Ok(command)
     }

@@ -1,64 +1,68 @@
 //! `gemini --output-format stream-json`
+//!
+//! Its own sandbox needs a container engine or the user's settings, so all of it runs in ours.
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs, io};
+use std::{env, io};
 
-use emelex_sandbox::Mode;
+use emelex_sandbox::{Folder, Mode};
 use serde_json::{Value, json};
 
 use super::external::{Heard, Launch, count, string};
 
-const SYSTEM_SETTINGS_VARIABLE: &str = "GEMINI_CLI_SYSTEM_SETTINGS_PATH";
-const SYSTEM_SETTINGS: &str = if cfg!(target_os = "macos") {
-    "/Library/Application Support/GeminiCli/settings.json"
-} else {
-    "/etc/gemini-cli/settings.json"
-};
+const HOME_VARIABLE: &str = "GEMINI_CLI_HOME";
+const SETTINGS: &str = "settings.json";
 
-pub fn configure(command: &mut Command, launch: &Launch) -> io::Result<()> {
+pub fn command(program: &Path, launch: &Launch) -> io::Result<Command> {
+    let (mut sandbox, temporary) = (launch.site.sandbox.clone(), launch.site.temporary());
+    sandbox.set_network(true);
+    sandbox.release(&["GEMINI_", "GOOGLE_"]);
+    let mut command = sandbox.command(program, &temporary);
     let approval = if launch.mode == Mode::ReadOnly { "default" } else { "yolo" };
     command.args(["--output-format", "stream-json", "--skip-trust", "--approval-mode", approval]);
     for folder in &launch.writable {
         command.arg("--include-directories").arg(folder);
     }
-    let mut settings = json!({});
-    if launch.mode != Mode::DangerFullAccess {
-        // The workspace's own settings could add hooks, servers and commands, which run outside the sandbox.
-        command.args(["--allowed-mcp-server-names", "(none)"]);
-        let network = launch.site.sandbox.has_network();
-        settings = json!({
-            "security": {"toolSandboxing": true},
-            "tools": {"sandboxNetworkAccess": network, "discoveryCommand": "", "callCommand": ""},
-            "hooksConfig": {"enabled": false},
-        });
-    }
-    if let Some(effort) = &launch.settings.reasoning_effort {
-        let level = if matches!(&**effort, "minimal" | "low") { "LOW" } else { "HIGH" };
-        let thinking =
-            json!({"generateContentConfig": {"thinkingConfig": {"thinkingLevel": level}}});
-        settings["modelConfigs"] = json!({"customOverrides": [{"match": {"model": "chat-base-3"}, "modelConfig": thinking}]});
-    }
-    // It has no flags for these, and only its system settings outrank the workspace's.
-    let system = env::var_os(SYSTEM_SETTINGS_VARIABLE).unwrap_or(SYSTEM_SETTINGS.into());
-    if let Ok(text) = fs::read(system) {
-        overlay(&mut settings, serde_json::from_slice(&text)?);
-    }
-    let path = launch.site.private().join("gemini.json");
-    fs::write(&path, settings.to_string())?;
-    command.env(SYSTEM_SETTINGS_VARIABLE, path);
-    Ok(())
+    command.env(HOME_VARIABLE, copy_home(launch, &temporary)?);
+    Ok(command)
 }
 
-/// What an administrator has set stays in force.
-fn overlay(ours: &mut Value, theirs: Value) {
-    match (ours, theirs) {
-        (Value::Object(ours), Value::Object(theirs)) => {
-            theirs
-                .into_iter()
-                .for_each(|(key, value)| overlay(ours.entry(key).or_insert(Value::Null), value));
+/// It gets a copy of its login and settings, since the agent could add hooks to the real ones.
+fn copy_home(launch: &Launch, temporary: &Path) -> io::Result<PathBuf> {
+    let (copy, name) = (Folder::open(temporary)?, |file: &str| format!("gemini/.gemini/{file}"));
+    let real =
+        env::var_os(HOME_VARIABLE).map(PathBuf::from).or_else(env::home_dir).unwrap_or_default();
+    let mut settings = b"{}".to_vec();
+    if let Ok(real) = Folder::open(&real.join(".gemini")) {
+        for file in real.names(".") {
+            match std::fs::read(real.path().join(&file)) {
+                Ok(bytes) if file == SETTINGS => settings = bytes,
+                Ok(bytes) => copy.write(name(&file), bytes)?,
+                Err(_) => {}
+            }
         }
-        (ours, theirs) => *ours = theirs,
     }
+    if let Some(effort) = &launch.settings.reasoning_effort {
+        let not_plain = |_| {
+            io::Error::other(
+                "a reasoning effort needs its settings.json to be JSON without comments",
+            )
+        };
+        let mut all: serde_json::Map<_, _> =
+            serde_json::from_slice(&settings).map_err(not_plain)?;
+        let level = if matches!(&**effort, "none" | "minimal" | "low") { "LOW" } else { "HIGH" };
+        let thinking =
+            json!({"generateContentConfig": {"thinkingConfig": {"thinkingLevel": level}}});
+        if let Value::Object(models) = all.entry("modelConfigs").or_insert(json!({}))
+            && let Value::Array(overrides) = models.entry("customOverrides").or_insert(json!([]))
+        {
+            overrides.push(json!({"match": {"model": "chat-base-3"}, "modelConfig": thinking}));
+        }
+        settings = serde_json::to_vec(&all)?;
+    }
+    copy.write(name(SETTINGS), settings)?;
+    Ok(temporary.join("gemini"))
 }
 
 pub fn hear(event: &Value, heard: &mut Heard) {
