@@ -17,6 +17,7 @@ use crate::{json, limits, local};
 
 /// How often to call [`Jobs::poll`]. It asks the scheduler far less often.
 pub const TICK: Duration = Duration::from_millis(50);
+const POLLS_PER_SEARCH: u64 = 10;
 const RECORD: &str = "job.json";
 /// Left by whoever cancels a job, who may not own the journal.
 const CANCELLED: &str = "cancelled";
@@ -34,6 +35,7 @@ pub struct Jobs {
     children: Vec<Child>,
     watch: Watch,
     is_in_outage: bool,
+    polls: u64,
 }
 
 /// The answer to a request.
@@ -83,6 +85,7 @@ impl Jobs {
             children,
             watch,
             is_in_outage: false,
+            polls: 0,
         })
     }
 
@@ -174,7 +177,10 @@ impl Jobs {
         let (mut batches, mut locals): (Vec<_>, Vec<_>) =
             live().filter(|job| is_due || !job.is_batch()).cloned().partition(Job::is_batch);
         let mut notices = Vec::new();
-        let never_ran = |job: &mut Job| local::poll(job, &self.folder).then_some(job.id);
+        let may_search = self.polls.is_multiple_of(POLLS_PER_SEARCH);
+        self.polls += 1;
+        let never_ran =
+            |job: &mut Job| local::poll(job, &self.folder, may_search).then_some(job.id);
         let mut unsent: Vec<_> = locals.iter_mut().filter_map(never_ran).collect();
         if is_due {
             let answer = self.watch.poll(&mut batches, &Scheduler(&self.sandbox), &self.folder);

@@ -33,12 +33,15 @@ pub fn start(
 }
 
 /// Brings a job up to date, and says whether it was journalled but never ran.
-pub fn poll(job: &mut Job, journal: &Folder) -> bool {
+///
+/// Finding the new children of a tagged process reads every process, and waits for `may_search`.
+pub fn poll(job: &mut Job, journal: &Folder, may_search: bool) -> bool {
     let Runner::Local { processes } = &mut job.runner else { return false };
     let files = Files::new(journal, job.id);
     let is_alive = processes.first().map_or(Some(false), Identity::is_alive);
     if job.request.is_none() {
-        if is_alive.is_some() {
+        let is_any_alive = processes.iter().any(|process| process.is_alive() == Some(true));
+        if is_alive.is_some() && (may_search || !is_any_alive) {
             let tree = Identity::tree(processes);
             processes.truncate(1);
             job.outcome = if tree.is_empty() { State::Vanished } else { State::Running }.into();

@@ -14,8 +14,7 @@ use crate::Folder;
 /// Where the host keeps its sockets, and other programs their temporary files.
 const SHARED_FOLDERS: [&str; 3] = ["/run", "/tmp", "/var/tmp"];
 /// What systems keep under `/run` that programs cannot do without.
-const SYSTEM_FOLDERS: [&str; 3] =
-    ["/run/current-system", "/run/opengl-driver", "/run/systemd/resolve"];
+const SYSTEM_FOLDERS: [&str; 2] = ["/run/current-system", "/run/opengl-driver"];
 const SYSTEM_SECRETS: [&str; 4] = ["/etc/munge", "/etc/shadow", "/etc/ssh", "/etc/ssl/private"];
 const HOME_SECRETS: &str = ".aws .azure .bash_history .cache/huggingface/stored_tokens \
     .cache/huggingface/token .cargo/credentials .cargo/credentials.toml .claude .claude.json .codex \
@@ -102,6 +101,10 @@ impl Sandbox {
     /// Opens or closes the network.
     pub fn set_network(&mut self, has_network: bool) {
         self.has_network = has_network;
+        let resolver = canonical(Path::new("/etc/resolv.conf"));
+        if has_network && self.access(&resolver) == Access::Hidden {
+            self.set(&resolver, Access::ReadOnly);
+        }
     }
 
     /// Keeps these environment variables from every command, confined or not.

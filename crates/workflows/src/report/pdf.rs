@@ -23,6 +23,7 @@ struct Dialect {
     emphasis: [&'static str; 2],
     code: [&'static str; 2],
     list: [&'static str; 2],
+    numbered_list: [&'static str; 2],
     item: [&'static str; 2],
     image: [&'static str; 2],
 }
@@ -43,9 +44,13 @@ const TYPST: Dialect = Dialect {
     emphasis: ["#emph[", "];"],
     code: ["#text(font: \"DejaVu Sans Mono\", size: 0.8em)[", "];"],
     list: ["#list(", ");\n\n"],
+    numbered_list: ["#enum(", ");\n\n"],
     item: ["[", "],"],
     image: ["#image(\"", "\", width: 85%);"],
 };
+
+const GREEK: &str = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi omicron pi rho \
+    varsigma sigma tau upsilon phi chi psi omega";
 
 const LATEX: Dialect = Dialect {
     programs: &["xelatex", "pdflatex"],
@@ -59,7 +64,14 @@ const LATEX: Dialect = Dialect {
             '{' | '}' | '\\' | '^' | '~' | '<' | '>' | '|' | '"' | '[' => {
                 format!("{{\\ttfamily\\char{}}}", u32::from(char))
             }
-            _ => char.into(),
+            '−' => "$-$".into(),
+            'α'..='ω' if char != 'ο' => format!(
+                "$\\{}$",
+                GREEK.split(' ').nth(char as usize - 'α' as usize).unwrap_or_default()
+            ),
+            ..='ÿ' | '–' | '—' | '‘' | '’' | '“' | '”' | '…' => char.into(),
+            // LaTeX would drop it, and a unit or a relation with it.
+            _ => format!("(U+{:04X})", u32::from(char)),
         };
         text.chars().map(escape).collect()
     },
@@ -72,6 +84,7 @@ const LATEX: Dialect = Dialect {
     emphasis: ["\\emph{", "}"],
     code: ["{\\small\\ttfamily ", "}"],
     list: ["\\begin{itemize}\n", "\\end{itemize}\n"],
+    numbered_list: ["\\begin{enumerate}\n", "\\end{enumerate}\n"],
     item: ["\\item ", "\n"],
     image: ["\\includegraphics[width=.85\\linewidth]{", "}"],
 };
@@ -104,7 +117,7 @@ pub fn write(run: &Run, markdown: &str) -> Result<()> {
     folder.write(dialect.source, dialect.render(markdown, copy_figure))?;
     let command =
         format!("cd {} && {} {}", quote(folder.path()), quote(program), dialect.arguments);
-    // LaTeX fails on a letter that its fonts lack, and still writes the rest.
+    // LaTeX reports a failure for much that it still typesets.
     let (_, output) = run.site.run(&command, &run.assistant.cancel)?;
     Ok(run.files.write(target, folder.read("report.pdf").map_err(|_| io::Error::other(output))?)?)
 }
@@ -121,7 +134,8 @@ impl Dialect {
             TagEnd::Strong => self.strong,
             TagEnd::Emphasis => self.emphasis,
             TagEnd::CodeBlock => self.code,
-            TagEnd::List(_) => self.list,
+            TagEnd::List(false) => self.list,
+            TagEnd::List(true) => self.numbered_list,
             TagEnd::Item => self.item,
             _ => ["", ""],
         };
@@ -160,5 +174,18 @@ impl Dialect {
             };
         }
         source + self.document[1]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_stays_text_and_no_letter_is_lost() {
+        let text = r#"5 μm ≤ \input{x} #read("y")"#;
+        assert_eq!((TYPST.text)(text), r##"#"5 μm ≤ \\input{x} #read(\"y\")";"##);
+        let latex = (LATEX.text)(text);
+        assert!(latex.starts_with(r"5 $\mu$m (U+2264) {\ttfamily\char92}input"), "{latex}");
     }
 }

@@ -69,6 +69,13 @@ pub fn write(run: &Run) -> Result<Vec<String>> {
             caveats.push(format!("The scripts of {} name this workspace by its absolute path; change that in a copy.", task.id));
         }
     }
+    let uncommitted: Vec<_> = run.state.users_files.iter().flatten().map(String::as_str).collect();
+    if !uncommitted.is_empty() {
+        let names = crate::prompts::head(&uncommitted.join(", "), 500);
+        caveats.push(format!(
+            "A clone lacks your uncommitted work, which the scripts may need: {names}."
+        ));
+    }
     let stages: [(_, &[Step]); 4] = [
         ("00_run_all.sh", &Step::ALL),
         ("01_run_simulations.sh", &[Step::Simulation]),
