@@ -11,6 +11,7 @@ import hashlib
 import itertools
 import json
 import random
+import resource
 import statistics
 import subprocess
 import tempfile
@@ -19,7 +20,7 @@ from pathlib import Path
 
 import apsw
 
-SESSIONS, ENTRIES, VOCABULARY, RUNS = 10_000, 100_000, 30_000, 21
+SESSIONS, ENTRIES, VOCABULARY, RUNS = 10_000, 100_000, 30_000, 7
 START_UP = ["--version", "agent", "models list", "memory status", "memory sessions list"]
 AT_SCALE = [
     "memory status",
@@ -61,24 +62,30 @@ def fill(path: Path) -> None:
             insert("knowledge_index (rowid, key, text)", (1 << 32) + number, key, text)
 
 
+def processor_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--emelex", type=Path, default="target/release/emelex")
     emelex = parser.parse_args().emelex.resolve()
     with tempfile.TemporaryDirectory() as home:
 
-        def milliseconds(line: str) -> float:
-            start = time.perf_counter()
+        def milliseconds(line: str) -> tuple[float, float]:
+            start, used = time.perf_counter(), processor_seconds()
             command = [str(emelex), "--home", home, *line.split()]
             subprocess.run(command, cwd=home, check=True, capture_output=True)
-            return 1000 * (time.perf_counter() - start)
+            return 1000 * (time.perf_counter() - start), 1000 * (processor_seconds() - used)
 
         def report(size: str, lines: list[str]) -> None:
             for line in lines:
-                times = [milliseconds(line) for _ in range(RUNS)]
-                print(f"| {size} | `{line}` | {statistics.median(times):.1f} | {max(times):.1f} |")
+                runs = [milliseconds(line) for _ in range(RUNS)]
+                elapsed, processor = map(statistics.median, zip(*runs, strict=True))
+                print(f"| {size} | `{line}` | {elapsed:.1f} | {processor:.1f} |")
 
-        print("| Home | Command | Median, ms | Slowest, ms |\n|---|---|---|---|")
+        print("| Home | Command | Elapsed, ms | Processor, ms |\n|---|---|---|---|")
         milliseconds("memory knowledge add first entry")
         report("new", START_UP)
         fill(Path(home, "memory/memory.db"))
