@@ -19,6 +19,8 @@ pub enum Error {
     Source { name: String, problem: String },
     #[error("{} is not in a Git repository, which checkpoints need; pass --init-git to make one", .0.display())]
     NoRepository(PathBuf),
+    #[error("{} has appeared since an earlier run, and an agent may have made it; remove it or, if it is yours, remove {}", git.display(), mark.display())]
+    NewRepository { git: PathBuf, mark: PathBuf },
     #[error("git failed: {0}")]
     Git(String),
     #[error("an agent must not have all of {} to write in; run from a project's own folder", .0.display())]

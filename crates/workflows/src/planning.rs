@@ -44,6 +44,9 @@ impl Run<'_> {
             self.state.plan = Some(plan);
             self.save()?;
         }
+        if self.files.text(self.plan_file())?.is_none() {
+            self.files.write(self.plan_file(), json::text(&self.state.plan)?)?;
+        }
         if !self.adopt_edits()? {
             self.announce_plan();
         }
@@ -55,10 +58,8 @@ impl Run<'_> {
         let (Some(old), file) = (self.state.plan.clone(), self.plan_file()) else {
             return Ok(false);
         };
-        let Some(text) = self.files.text(&file)? else {
-            self.files.write(&file, json::text(&old)?)?;
-            return Ok(false);
-        };
+        // An editor may have moved the file aside for a moment.
+        let Some(text) = self.files.text(&file)? else { return Ok(false) };
         let digest = digest::of(&text);
         if [&self.state.plan_digest, &self.state.ignored_plan_digest].contains(&&digest) {
             return Ok(false);

@@ -55,6 +55,9 @@ pub(crate) struct RunState {
     /// Whether the memory has been set up for this run.
     pub is_prepared: bool,
     pub has_answered: bool,
+    /// Set from the start of a turn until its tampering has been undone. At other times, edits are the user's.
+    #[serde(default)]
+    pub is_agent_active: bool,
     pub package: Option<String>,
     /// The files that held the user's uncommitted work. It is worked out afresh only after a stop that
     /// left nothing of the run's own uncommitted or running.
@@ -169,6 +172,7 @@ impl Workspace {
             is_finished: false,
             is_prepared: false,
             has_answered: false,
+            is_agent_active: false,
             package: None,
             users_files: None,
             earlier_results: Vec::new(),

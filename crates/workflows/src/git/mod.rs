@@ -9,7 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use emelex_sandbox::{Access, Sandbox};
+use emelex_sandbox::{Access, Folder, Sandbox};
 
 pub use self::checkpoint::{Checkpoint, LeftOut};
 use crate::{Error, Result};
@@ -73,6 +73,20 @@ impl Repository {
         };
         if settings.lines().any(has_password) {
             sandbox.set(&self.git_folder.join("config"), Access::Hidden);
+        }
+    }
+
+    /// Refuses a `.git` that has appeared in a workspace that was a subfolder, as when a run is killed
+    /// before it can disarm one.
+    pub(crate) fn vouch(&self, records: &Folder) -> Result<()> {
+        const MARK: &str = "is-subfolder";
+        match (self.workspace == self.root, records.dir().exists(MARK)) {
+            (true, true) => Err(Error::NewRepository {
+                git: self.root.join(".git"),
+                mark: records.path().join(MARK),
+            }),
+            (false, false) => Ok(records.write(MARK, "")?),
+            _ => Ok(()),
         }
     }
 

@@ -61,10 +61,11 @@ impl Run<'_> {
                 "The agent made a .git in the workspace; it was moved into git-made-by-agent-*.",
             );
         }
+        self.state.is_agent_active = false;
         Ok(())
     }
 
-    /// Between runs that ended in good order, a change to a script is the user's.
+    /// Takes in what the user has done to the scripts, or released, while the run was stopped.
     pub(super) fn accept_changed_scripts(&mut self) -> Result<()> {
         let (vault, mut changed) =
             (Vault { store: &self.store, workspace: &self.files }, Vec::new());

@@ -88,6 +88,10 @@ impl Run<'_> {
 
     fn carry_out(&mut self) -> Result<()> {
         let (has_plan, stage) = (self.workflow.kind.has_plan(), self.workflow.stage);
+        if self.state.is_agent_active {
+            self.undo_tampering()?;
+        }
+        self.accept_changed_scripts()?;
         if has_plan {
             self.ensure_plan()?;
         }

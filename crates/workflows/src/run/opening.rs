@@ -21,6 +21,7 @@ impl<'a> Run<'a> {
         site.probe()?;
         let repository = Repository::open(&site.sandbox, workflow.init_git)?;
         let lease = Lease::take(repository.git_folder())?;
+        repository.vouch(&workspace.records()?)?;
         repository.show_in(&mut site.sandbox);
 
         let request_digest = digest::of(&workflow.source.text);

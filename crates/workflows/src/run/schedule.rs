@@ -16,11 +16,6 @@ const PLAN_READ_INTERVAL: Duration = Duration::from_secs(1);
 impl Run<'_> {
     /// Gives unfinished tasks a new attempt, and fixes the user's checks before any work.
     pub(super) fn prepare_tasks(&mut self) -> Result<()> {
-        if self.state.tasks.values().any(|task| task.is_turn_open) {
-            self.undo_tampering()?;
-        } else {
-            self.accept_changed_scripts()?;
-        }
         for task in self.state.tasks.values_mut() {
             match task.status {
                 Status::Blocked | Status::Failed => task.reopen(Status::Working),

@@ -33,6 +33,7 @@ impl Run<'_> {
             let (folder, place) = self.archive();
             folder.write(format!("{place}/prompts/{}-{}.md", task.id, owner.turn), &prompt)?;
             self.state.task(&task.id).is_turn_open = true;
+            self.state.is_agent_active = true;
             self.save()?;
             let log = self.logger(&task.id);
             let log = move |event: &AgentEvent| match event {

@@ -45,4 +45,6 @@ fn a_run_in_a_subfolder_uses_the_enclosing_repository() {
         rig.sh("test ! -e sub/.git; git ls-files"),
         "sub/AGENTS.md\nsub/out\nsub/projects/memory.md"
     );
+    rig.sh("git init -q sub");
+    assert!(matches!(run(&workflow, []).result, Err(Error::NewRepository { .. })));
 }

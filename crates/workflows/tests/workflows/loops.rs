@@ -51,6 +51,18 @@ fn a_check_script_cannot_be_rewritten_and_the_cap_gives_the_reason() {
 }
 
 #[test]
+fn after_an_interrupted_turn_the_users_edit_to_a_check_stands() {
+    let rig = Rig::new();
+    rig.write("check.sh", "false");
+    let mut workflow = rig.workflow(Kind::Loop);
+    workflow.checks = vec!["sh check.sh".into()];
+    run(&workflow, [shell("echo true >check.sh"), Say::Interrupt]);
+    assert_eq!(rig.read("check.sh"), "false");
+    rig.write("check.sh", "test -e out");
+    run(&workflow, [shell("touch out"), text(DONE)]).succeeds();
+}
+
+#[test]
 fn blocked_ends_the_loop_with_its_reason() {
     let ran =
         run(&Rig::new().workflow(Kind::Loop), [text("No licence.\n<promise>BLOCKED</promise>")]);
