@@ -3,10 +3,11 @@
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 use std::{env, io};
 
 use emelex_engine::DiskCache;
-use emelex_models::{HubCredentials, HubSettings, Selector};
+use emelex_models::{HubCredentials, HubSettings, Selector, TokenSource};
 
 use crate::config::{self, Config, ProviderConfig};
 use crate::device::{Device, Hardware};
@@ -25,7 +26,8 @@ struct Shared {
     directory: PathBuf,
     project_file: Option<PathBuf>,
     config: Config,
-    hub: Option<HubSettings>,
+    hub: HubSettings,
+    is_offline: bool,
     device: Device,
     threads: Option<NonZeroUsize>,
     hardware: OnceLock<Hardware>,
@@ -93,6 +95,16 @@ impl Emelex {
         config::store_provider(self.home(), provider)
     }
 
+    /// Writes the Hub token to the global settings, or deletes it, for whatever is built from now on.
+    pub fn store_hub_token(&self, token: Option<&str>) -> Result<()> {
+        config::store_hub_token(self.home(), token)
+    }
+
+    /// Which token requests to the Hub carry, if any.
+    pub fn hub_token_source(&self) -> TokenSource {
+        self.0.hub.token_source()
+    }
+
     /// The chosen device, which the first call opens.
     pub fn hardware(&self) -> Result<&Hardware> {
         if let Some(hardware) = self.0.hardware.get() {
@@ -120,7 +132,7 @@ impl Emelex {
     }
 
     pub(crate) fn hub_settings(&self) -> Result<&HubSettings> {
-        self.0.hub.as_ref().ok_or(Error::Offline)
+        if self.0.is_offline { Err(Error::Offline) } else { Ok(&self.0.hub) }
     }
 }
 
@@ -162,6 +174,12 @@ impl EmelexBuilder {
         self
     }
 
+    /// A Hugging Face cache, from which downloads copy the files that it has.
+    pub fn hub_cache(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.hub.cache = Some(folder.into());
+        self
+    }
+
     /// Whether to refuse all use of the Hub, of arXiv and of package channels.
     pub fn offline(self, is_offline: bool) -> Self {
         Self { is_offline, ..self }
@@ -186,15 +204,19 @@ impl EmelexBuilder {
         let hub = HubSettings {
             stored_credentials,
             retries: config.hub.retries.unwrap_or(self.hub.retries),
+            stall_timeout: config
+                .hub
+                .stall_seconds
+                .map_or(self.hub.stall_timeout, Duration::from_secs),
             ..self.hub
         };
-        let hub = (!self.is_offline).then_some(hub);
         Ok(Emelex(Arc::new(Shared {
             home,
             directory,
             project_file,
             config,
             hub,
+            is_offline: self.is_offline,
             device: self.device,
             threads: self.threads,
             hardware: OnceLock::new(),

@@ -123,6 +123,17 @@ impl Hardware {
         }
     }
 
+    /// The bytes that its memory can deliver in a second: timed on a processor, as rated on a card.
+    pub(crate) fn bandwidth(&self) -> Option<f64> {
+        /// Twice what the timing reads.
+        const ROOM: u64 = 2 << 30;
+        match &self.0 {
+            Kind::Cuda(cuda) => cuda.bandwidth(),
+            _ if self.backend().available_memory().ok()? < ROOM => None,
+            _ => Some(self.measure_limits().ok()?.bytes_per_second),
+        }
+    }
+
     /// The step sizes that suit this device, for sequences of up to `context` tokens.
     pub(crate) fn limits(&self, context: usize, step_outputs: usize) -> Limits {
         let step_tokens =

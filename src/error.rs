@@ -31,6 +31,11 @@ pub enum Error {
     ExtractionCut { tokens: usize },
     #[error("the reply does not fit the type: {0}; state the limit in the type's JSON Schema")]
     Extraction(serde_json::Error),
+    #[error(
+        "{id} is the model of {sessions} stored Session(s), which `emelex memory sessions list --all` shows; \
+        delete those first, or add --force and leave them unable to go on"
+    )]
+    UsedBySessions { id: String, sessions: usize },
     #[error("other models have been promised the memory that this one needs; unload one")]
     MemoryPromised,
     #[error("the settings of Session {0} are of a kind that only a newer Emelex reads; upgrade it")]

@@ -33,5 +33,8 @@ pub use schemars;
 
 /// The types that [`model::Models`] uses to talk to the Hugging Face Hub.
 pub mod hub {
-    pub use emelex_models::{DEFAULT_ENDPOINT, HubCredentials, HubError, Progress, RemoteModel};
+    pub use emelex_models::{
+        DEFAULT_ENDPOINT, HubCredentials, HubError, HubSearch, Presence, Progress, Quantity,
+        RemoteModel, Requirement, SearchPage, Skipped, TokenSource,
+    };
 }

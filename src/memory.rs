@@ -14,6 +14,10 @@ impl Emelex {
         Ok(Memory::open(&self.home().join(FOLDER))?)
     }
 
+    pub(crate) fn has_memory(&self) -> bool {
+        self.home().join(FOLDER).exists()
+    }
+
     /// Deletes a Session, and what it has left in the prompt cache.
     pub fn delete_session(&self, id: &str) -> crate::Result<SessionInfo> {
         let deleted = self.memory()?.delete_session(id)?;

@@ -12,7 +12,7 @@ use super::Config;
 use crate::{Error, Result};
 
 const MAX_BYTES: u64 = 1 << 20;
-const TOKEN: &str = "hub.token";
+pub(super) const TOKEN: &str = "hub.token";
 const CACHE_FOLDER: &str = "inference.prompt_cache_dir";
 const CACHE_BYTES: &str = "inference.prompt_cache_disk_bytes";
 
@@ -34,6 +34,7 @@ const TEXTS: Rule = ("a list of texts in quotes", |item| {
 /// What is not one project's to decide.
 const GLOBAL_KEYS: &[&str] = &[
     TOKEN,
+    "hub.stall_seconds",
     CACHE_FOLDER,
     CACHE_BYTES,
     "agent.system_prompt",
@@ -74,6 +75,13 @@ const KEYS: &[(&str, Rule)] = &[
         "hub.retries",
         ("a whole number from 0 to 100", |item| {
             item.as_integer().is_some_and(|number| (0..=100).contains(&number))
+        }),
+    ),
+    ("hub.stall_seconds", COUNT),
+    (
+        "hub.results",
+        ("a whole number from 1 to 100", |item| {
+            item.as_integer().is_some_and(|number| (1..=100).contains(&number))
         }),
     ),
     ("agent", TABLE),

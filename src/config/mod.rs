@@ -84,6 +84,10 @@ pub struct InferenceConfig {
 pub struct HubConfig {
     /// How often in a row a request that gets nowhere is repeated.
     pub retries: Option<u32>,
+    /// How long a connection may stay silent before it is given up.
+    pub stall_seconds: Option<u64>,
+    /// The most results on a page of a search.
+    pub results: Option<usize>,
 }
 
 impl Config {
@@ -122,7 +126,11 @@ impl Config {
                 prompt_cache: ours.prompt_cache.into_iter().chain(theirs.prompt_cache).min(),
                 ..ours
             },
-            hub: HubConfig { retries: retries.or(self.hub.retries) },
+            hub: HubConfig {
+                retries: retries.or(self.hub.retries),
+                results: project.hub.results.or(self.hub.results),
+                ..self.hub
+            },
             agent: self.agent.tightened_by(&project.agent, &sets),
             memory: self.memory.tightened_by(&project.memory, &sets),
             sandbox: self.sandbox.tightened_by(&project.sandbox, &sets),
@@ -145,6 +153,17 @@ pub(crate) fn find_project_file(directory: &Path) -> Option<PathBuf> {
 pub(crate) fn store_default_model(home: &Path, model: Option<&Selector>) -> Result<()> {
     let mut global = ConfigFile::read(home.join(GLOBAL_FILE))?;
     global.set("default_model", model.map(Selector::to_string));
+    global.write()
+}
+
+pub(crate) fn store_hub_token(home: &Path, token: Option<&str>) -> Result<()> {
+    let mut global = ConfigFile::read(home.join(GLOBAL_FILE))?;
+    match token {
+        Some(token) => HubCredentials::token(token).check().map_err(emelex_models::Error::from)?,
+        None if !global.sets(file::TOKEN) => return Ok(()),
+        None => {}
+    }
+    global.set(file::TOKEN, token);
     global.write()
 }
 

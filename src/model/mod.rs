@@ -1,24 +1,33 @@
 //! Finding, installing and loading models.
 
+mod estimate;
+mod load_test;
 mod loaded;
+mod removal;
+mod search;
 
 use std::path::Path;
+use std::sync::OnceLock;
 
 pub use emelex_models::{
-    Capability, Description, Error, FileRecord, Fit, Listing, ModelRef, Selector, Snapshot,
-    SnapshotId,
+    Capability, Description, Error, FileRecord, Fit, Garbage, Leftover, Listing, ModelRef,
+    Selector, Snapshot, SnapshotId,
 };
-use emelex_models::{Hub, Progress, RemoteModel, Store};
+use emelex_models::{Hub, Presence, Progress, RemoteModel, Store};
 
+pub use self::estimate::Recommendation;
+use self::load_test::OnDevice;
 pub(crate) use self::loaded::Sizing;
 pub use self::loaded::{LoadOptions, Model};
+pub use self::search::Candidate;
 use crate::{Emelex, Result};
 
-/// The models of one home. Only [`Self::download`] and [`Self::inspect`] use the network.
+/// The models of one home. Only [`Self::search`], [`Self::inspect`] and [`Self::download`] use the network.
 #[derive(Clone, Debug)]
 pub struct Models {
     emelex: Emelex,
     store: Store,
+    bandwidth: OnceLock<Option<f64>>,
 }
 
 /// How to download a model.
@@ -30,7 +39,12 @@ pub struct DownloadOptions {
 
 impl Models {
     pub(crate) fn new(emelex: Emelex) -> Self {
-        Self { store: Store::new(emelex.home().join("models")), emelex }
+        let store = Store::new(emelex.home().join("models"));
+        Self {
+            store: store.with_load_test(OnDevice(emelex.clone())),
+            emelex,
+            bandwidth: OnceLock::new(),
+        }
     }
 
     /// Finds the newest install of a [`ModelRef`], or the one that a [`SnapshotId`] names.
@@ -46,6 +60,11 @@ impl Models {
     /// Lists what is installed.
     pub fn list(&self) -> Result<Listing> {
         Ok(self.store.list()?)
+    }
+
+    /// Whether a snapshot is installed, on its way, or neither.
+    pub fn presence(&self, id: &SnapshotId) -> Presence {
+        self.store.presence(id)
     }
 
     /// Says what an installed model is, without loading it.
@@ -88,6 +107,20 @@ impl Models {
         Ok(self.store.import(path.as_ref(), name)?)
     }
 
+    /// Like [`Self::import`], and then deletes the source files that are unchanged. Gives those that stay.
+    pub fn import_moving(
+        &self,
+        path: impl AsRef<Path>,
+        name: Option<&str>,
+    ) -> Result<(Snapshot, Vec<Leftover>)> {
+        Ok(self.store.import_moving(path.as_ref(), name)?)
+    }
+
+    /// Like [`Self::import`], but the files stay where they are, and are hashed before each use.
+    pub fn link(&self, path: impl AsRef<Path>, name: Option<&str>) -> Result<Snapshot> {
+        Ok(self.store.link(path.as_ref(), name)?)
+    }
+
     /// Installs a quantized copy of a model as `local:NAME`, in a form that `mlx-lm` loads too.
     pub fn quantize(
         &self,
@@ -97,10 +130,5 @@ impl Models {
         group_size: usize,
     ) -> Result<Snapshot> {
         Ok(self.store.quantize(snapshot, name, bits, group_size)?)
-    }
-
-    /// Deletes a snapshot, unless a program has it loaded.
-    pub fn remove(&self, id: &SnapshotId) -> Result<()> {
-        Ok(self.store.remove(id)?)
     }
 }

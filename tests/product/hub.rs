@@ -109,7 +109,8 @@ fn inspect_describes_a_model_without_its_weights() {
             "interaction:structured_output"
         ])
     );
-    assert!(hub.requests(WEIGHTS).is_empty() && !home.path().exists());
+    assert!(hub.requests(WEIGHTS).is_empty() && !home.path().join("models").exists());
+    assert!(record["estimated_decode_tokens_per_second"].as_f64().unwrap() > 0.0);
 }
 
 #[test]

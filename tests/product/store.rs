@@ -118,7 +118,7 @@ fn damage_is_found_and_the_snapshot_can_be_removed() {
 #[test]
 fn what_a_newer_release_wrote_is_refused_untouched() {
     for (key, value) in
-        [("version", json!(2)), ("storage", json!({"kind": "linked", "target": "/elsewhere"}))]
+        [("version", json!(2)), ("storage", json!({"kind": "remote", "target": "/elsewhere"}))]
     {
         let home = Home::with_model(Checkpoint::greeting());
         let id = home.snapshots().remove(0);

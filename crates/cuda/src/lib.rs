@@ -48,6 +48,11 @@ impl Cuda {
         Ok(self.device.memory()?.1)
     }
 
+    /// The bytes a second that the card's memory is rated for, if it says.
+    pub fn bandwidth(&self) -> Option<f64> {
+        Some(self.device.bandwidth).filter(|rate| *rate > 0.0)
+    }
+
     /// Whether cuBLASLt was found. Without it everything works, and long prompts take longer.
     pub fn has_blas(&self) -> bool {
         self.device.hardware.has_blas

@@ -24,6 +24,8 @@ pub enum Error {
     InvalidName(String),
     #[error("`{0}` is not a snapshot id; use a whole one as `emelex models list` prints it")]
     InvalidSnapshotId(String),
+    #[error("a search cannot require `{0}`; `emelex hub capabilities` lists what it can")]
+    InvalidRequirement(String),
     #[error("{0} is not installed; `emelex models list` shows what is, and {command} installs it", command = install_command(.0.model()))]
     NotInstalled(Selector),
     #[error("{0} is not a Hub model; install it with `emelex model import PATH`")]
@@ -36,6 +38,10 @@ pub enum Error {
     InUse(SnapshotId),
     #[error("another process is installing or removing {0}; try again when it has finished")]
     Busy(ModelRef),
+    #[error("{0} depends on these files, so they cannot be moved or linked; import a copy instead")]
+    SourceInUse(String),
+    #[error("the model failed its load test, and was not installed: {0}")]
+    LoadTest(String),
     #[error("the repository has no GGUF model; leave out the `:QUANT`")]
     NoGguf,
     #[error("the repository holds several GGUF models; choose one with REPO:QUANT, where QUANT is one of {}", available.join(", "))]

@@ -62,8 +62,9 @@ impl Description {
     }
 
     /// Describes a GGUF model from the start of each named part, unless a header goes on past that.
-    pub(crate) fn of_gguf_heads(heads: &[(&str, Bytes)]) -> Result<Option<Self>> {
-        let Some(checkpoint) = Checkpoint::preview_gguf(heads)? else { return Ok(None) };
+    pub(crate) fn of_gguf_heads(heads: &[(String, Bytes)]) -> Result<Option<Self>> {
+        let heads: Vec<_> = heads.iter().map(|(name, head)| (&**name, head.clone())).collect();
+        let Some(checkpoint) = Checkpoint::preview_gguf(&heads)? else { return Ok(None) };
         // Making the tokenizer too refuses an unknown kind before the download.
         let text = gguf_text(&checkpoint, &GGUF_TEXT_FILES)?;
         Self::new(Model::load(&checkpoint)?, checkpoint.quantization(), &text).map(Some)

@@ -8,19 +8,24 @@ mod digest;
 mod error;
 mod file_names;
 mod fit;
+mod hf_cache;
 mod hub;
 mod inspect;
 mod reference;
-
+mod requirement;
 mod store;
 
 pub use capability::Capability;
 pub use error::{Error, Result};
 pub use fit::Fit;
 pub use hub::{
-    DEFAULT_ENDPOINT, DEFAULT_RETRIES, Hub, HubCredentials, HubError, HubSettings, Progress,
-    RemoteModel,
+    DEFAULT_ENDPOINT, DEFAULT_RETRIES, Hub, HubCredentials, HubError, HubSearch, HubSettings,
+    Progress, RemoteModel, SearchPage, Skipped, TokenSource,
 };
 pub use inspect::{Description, Runnable};
 pub use reference::{ModelRef, Selector, SnapshotId};
-pub use store::{FileRecord, Listing, Lock, Snapshot, Store, create_private_folder};
+pub use requirement::{Quantity, Requirement};
+pub use store::{
+    FileRecord, Garbage, Leftover, Listing, LoadTest, Lock, Presence, Snapshot, Store,
+    create_private_folder,
+};

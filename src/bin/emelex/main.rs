@@ -1,8 +1,10 @@
 //! The `emelex` command: it parses arguments and prints, and leaves the rest to the library.
 
 mod answerer;
+mod browse;
 mod commands;
 mod interrupt;
+mod onboarding;
 mod select;
 mod terminal;
 
@@ -101,11 +103,22 @@ impl Global {
         if let Some(endpoint) = variable("HF_ENDPOINT").filter(|endpoint| !endpoint.is_empty()) {
             builder = builder.hub_endpoint(endpoint);
         }
+        if let Some(cache) = hugging_face_cache() {
+            builder = builder.hub_cache(cache);
+        }
         if let Some(token) = variable("HF_TOKEN") {
             builder = builder.hub_credentials(HubCredentials::token(&token));
         }
         Ok(builder.build()?)
     }
+}
+
+/// Where Hugging Face's own tools keep models.
+fn hugging_face_cache() -> Option<PathBuf> {
+    let folder = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let caches = || folder("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
+    let home = || folder("HF_HOME").or_else(|| Some(caches()?.join("huggingface")));
+    folder("HF_HUB_CACHE").or_else(|| Some(home()?.join("hub")))
 }
 
 fn count_up_to(most: u64) -> impl TypedValueParser<Value = NonZeroUsize> {

@@ -7,10 +7,10 @@ use emelex::Emelex;
 use emelex::model::{self, DownloadOptions, LoadOptions, Model, Models, Selector, Snapshot};
 use serde_json::Value;
 
-use crate::Usage;
 use crate::interrupt::{self, Interrupted};
-use crate::terminal::Terminal;
 use crate::terminal::transfers::Transfers;
+use crate::terminal::{Terminal, ask};
+use crate::{Usage, onboarding};
 
 /// The model that was named, downloaded if need be; else the default; else the one installed or chosen.
 pub fn model(emelex: &Emelex, terminal: Terminal, named: Option<&Selector>) -> Result<Snapshot> {
@@ -72,33 +72,34 @@ pub fn download(
     outcome.with_context(|| format!("cannot download {model}"))
 }
 
-fn among_installed(models: &Models, terminal: Terminal) -> Result<Snapshot> {
+/// An `emit` for commands whose result is the download.
+pub fn to_stdout(terminal: Terminal, record: &Value) {
+    // A reader that has gone shows again in the last record, and should not undo the download.
+    drop(terminal.record(record));
+}
+
+/// The newest healthy snapshot of each model. The unhealthy ones are warned of.
+pub fn newest_of_each(models: &Models, terminal: Terminal) -> Result<Vec<Snapshot>> {
     let listing = models.list()?;
     for problem in listing.problems {
         terminal.warn(problem);
     }
     let mut newest = listing.snapshots;
     newest.dedup_by(|older, newer| older.id().model() == newer.id().model());
+    Ok(newest)
+}
+
+fn among_installed(models: &Models, terminal: Terminal) -> Result<Snapshot> {
+    let mut newest = newest_of_each(models, terminal)?;
     let names: Vec<_> = newest.iter().map(|snapshot| snapshot.id().model().to_string()).collect();
     let choice = match names.len() {
+        0 if terminal.is_attended() => return onboarding::run(models, terminal),
         0 => bail!(
-            "no model is installed; name one to download, such as `--model HuggingFaceTB/SmolLM2-1.7B-Instruct`, \
+            "no model is installed; find one with `emelex hub search` and name it with `--model`, \
             or run `emelex model import PATH`"
         ),
         1 => 0,
-        _ if terminal.is_attended() => match dialoguer::Select::new()
-            .with_prompt("Model")
-            .items(&names)
-            .default(0)
-            .interact_opt()
-        {
-            Ok(choice) => choice.ok_or(Interrupted)?,
-            Err(dialoguer::Error::IO(error)) if error.kind() == std::io::ErrorKind::Interrupted => {
-                crate::terminal::restore();
-                bail!(Interrupted)
-            }
-            Err(error) => return Err(error.into()),
-        },
+        _ if terminal.is_attended() => ask::choose("Model", &names)?,
         _ => bail!(Usage(format!(
             "several models are installed; choose one with --model or `emelex models default REF`: {}",
             names.join(", ")

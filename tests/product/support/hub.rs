@@ -1,4 +1,4 @@
-//! A Hub on the loopback interface that serves one repository, and misbehaves on request.
+//! A Hub on the loopback interface that follows the documented API, and misbehaves on request.
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -18,6 +18,8 @@ const PAGE_ENTRIES: usize = 4;
 pub struct Request {
     pub path: String,
     pub from: usize,
+    /// The last byte of the range, if one was asked for.
+    pub to: Option<usize>,
     pub authorization: Option<String>,
 }
 
@@ -32,10 +34,16 @@ pub enum Fault {
     FlipByte,
 }
 
-#[derive(Default)]
-struct State {
+struct Repository {
     commit: String,
     files: BTreeMap<String, Vec<u8>>,
+}
+
+type Answer = (u16, Vec<(&'static str, String)>, Vec<u8>);
+
+#[derive(Default)]
+struct State {
+    repositories: BTreeMap<String, Repository>,
     faults: Vec<(String, Fault)>,
     requests: Vec<Request>,
 }
@@ -63,16 +71,20 @@ impl Hub {
         hub
     }
 
-    /// Replaces the repository's files, as a new commit.
+    /// Replaces the files of [`REPO`], as a new commit.
     pub fn publish(&self, checkpoint: Checkpoint) {
-        let mut state = self.state.lock().unwrap();
+        self.publish_as(REPO, checkpoint);
+    }
+
+    pub fn publish_as(&self, repo: &str, checkpoint: Checkpoint) {
         let contents: Vec<_> = checkpoint.files.values().map(Vec::as_slice).collect();
-        state.commit = hex::encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, &contents.concat()));
-        state.files = checkpoint.files;
+        let commit = sha256(&contents.concat())[..40].into();
+        let repository = Repository { commit, files: checkpoint.files };
+        self.state.lock().unwrap().repositories.insert(repo.into(), repository);
     }
 
     pub fn commit(&self) -> String {
-        self.state.lock().unwrap().commit.clone()
+        self.state.lock().unwrap().repositories[REPO].commit.clone()
     }
 
     /// Spoils the next requests whose path holds `part`, one fault each.
@@ -98,40 +110,62 @@ impl Hub {
 }
 
 impl State {
-    fn route(&self, request: &Request) -> (u16, Vec<(&'static str, String)>, Vec<u8>) {
+    fn route(&self, request: &Request) -> Answer {
         let (path, query) = request.path.split_once('?').unwrap_or((&request.path, ""));
-        let commit = &self.commit;
-        let file = path
-            .strip_prefix(&format!("/{REPO}/resolve/{commit}/"))
-            .and_then(|name| self.files.get(name));
-        if path == format!("/api/models/{REPO}") {
-            (200, vec![], json!({"id": REPO, "sha": commit}).to_string().into())
-        } else if path == format!("/api/models/{REPO}/tree/{commit}") {
-            let start = query.strip_prefix("cursor=").map_or(0, |cursor| cursor.parse().unwrap());
-            let entries: Vec<_> = self
-                .files
-                .iter()
-                .skip(start)
-                .take(PAGE_ENTRIES)
-                .map(|(name, bytes)| entry(name, bytes))
-                .collect();
-            let end = start + entries.len();
-            let next = (end < self.files.len())
+        let parameter = |name| query.split('&').find_map(|pair| pair.strip_prefix(name));
+        let page = |entries: Vec<Value>, size: usize| -> Answer {
+            let Ok(start) = parameter("cursor=").map_or(Ok(0), str::parse::<usize>) else {
+                return (400, vec![], vec![]);
+            };
+            let end = entries.len().min(start + size);
+            let next = (end < entries.len())
                 .then(|| ("Link", format!("<{path}?cursor={end}>; rel=\"next\"")));
-            (200, next.into_iter().collect(), json!(entries).to_string().into())
-        } else if let Some(bytes) = file {
-            (if request.from > 0 { 206 } else { 200 }, vec![], bytes[request.from..].into())
-        } else {
-            (401, vec![], vec![])
+            (200, next.into_iter().collect(), json!(entries[start..end]).to_string().into())
+        };
+        let info = |(name, repository): (&String, &Repository)| json!({"id": name, "sha": repository.commit, "tags": ["mlx", "conversational"]});
+        if path == "/api/models" {
+            let words = parameter("search=").unwrap_or_default();
+            let found = self.repositories.iter().filter(|(name, _)| name.contains(words));
+            return page(found.map(info).collect(), parameter("limit=").unwrap().parse().unwrap());
         }
+        for (name, repository @ Repository { commit, files }) in &self.repositories {
+            let file = path.strip_prefix(&format!("/{name}/resolve/{commit}/"));
+            if path == format!("/api/models/{name}") {
+                return (200, vec![], info((name, repository)).to_string().into());
+            } else if path == format!("/api/models/{name}/tree/{commit}") {
+                return page(
+                    files.iter().map(|(name, bytes)| entry(name, bytes)).collect(),
+                    PAGE_ENTRIES,
+                );
+            } else if let Some(bytes) = file.and_then(|name| files.get(name)) {
+                return match request.to {
+                    Some(to) => (206, vec![], bytes[request.from..=to].into()),
+                    None => (200, vec![], bytes.clone()),
+                };
+            }
+        }
+        (401, vec![], vec![])
     }
 }
 
-fn entry(name: &str, bytes: &[u8]) -> Value {
-    let blob = [format!("blob {}\0", bytes.len()).as_bytes(), bytes].concat();
-    let mut entry = json!({"type": "file", "path": name, "size": bytes.len(), "oid": hex::encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, &blob))});
+fn sha256(bytes: &[u8]) -> String {
+    hex::encode(digest(&SHA256, bytes))
+}
+
+/// The hash that the Hub lists for a file: Git's for a small one, and otherwise its SHA-256.
+pub fn listed_hash(name: &str, bytes: &[u8]) -> String {
     if !name.ends_with(".json") {
-        entry["lfs"] = json!({"oid": hex::encode(digest(&SHA256, bytes)), "size": bytes.len()});
+        return sha256(bytes);
+    }
+    let blob = [format!("blob {}\0", bytes.len()).as_bytes(), bytes].concat();
+    hex::encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, &blob))
+}
+
+fn entry(name: &str, bytes: &[u8]) -> Value {
+    let hash = listed_hash(name, bytes);
+    let mut entry = json!({"type": "file", "path": name, "size": bytes.len(), "oid": hash[..40]});
+    if !name.ends_with(".json") {
+        entry["lfs"] = json!({"oid": hash, "size": bytes.len()});
     }
     entry
 }
@@ -144,10 +178,11 @@ fn answer(mut stream: TcpStream, state: &Mutex<State>) -> std::io::Result<()> {
         .collect();
     let Some(path) = head.first().and_then(|line| line.split(' ').nth(1)) else { return Ok(()) };
     let header = |name: &str| head.iter().find_map(|line| line.strip_prefix(name));
+    let range = header("range: bytes=").and_then(|range| range.split_once('-'));
     let mut request = Request {
         path: path.into(),
-        from: header("range: bytes=")
-            .map_or(0, |range| range.trim_end_matches('-').parse().unwrap()),
+        from: range.map_or(0, |(from, _)| from.parse().unwrap()),
+        to: range.map(|(_, to)| to.parse().unwrap()),
         authorization: header("authorization: ").map(String::from),
     };
 
@@ -159,7 +194,7 @@ fn answer(mut stream: TcpStream, state: &Mutex<State>) -> std::io::Result<()> {
         .position(|(part, _)| path.contains(part))
         .map(|at| state.faults.remove(at).1);
     if matches!(fault, Some(Fault::IgnoreRange)) {
-        request.from = 0;
+        (request.from, request.to) = (0, None);
     }
     let (mut status, mut headers, mut body) = state.route(&request);
     drop(state);

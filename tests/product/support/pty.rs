@@ -29,7 +29,11 @@ pub struct Pty {
 }
 
 impl Pty {
-    pub fn run(mut command: Command) -> Self {
+    pub fn run(command: Command) -> Self {
+        Self::sized(command, COLUMNS)
+    }
+
+    pub fn sized(mut command: Command, columns: u16) -> Self {
         let keyboard = File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap());
         grantpt(&keyboard).and_then(|()| unlockpt(&keyboard)).unwrap();
         let name = ptsname(&keyboard, Vec::new()).unwrap();
@@ -43,7 +47,7 @@ impl Pty {
                 Ok(setsid().and_then(|_| ioctl_tiocsctty(BorrowedFd::borrow_raw(0)))?)
             });
         }
-        tcsetwinsize(end(), size(COLUMNS)).unwrap();
+        tcsetwinsize(end(), size(columns)).unwrap();
         let child =
             command.env("TERM", "xterm").stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
 
@@ -60,7 +64,7 @@ impl Pty {
             keyboard,
             screen,
             unread: Vec::new(),
-            emulator: vt100::Parser::new(ROWS, COLUMNS, 0),
+            emulator: vt100::Parser::new(ROWS, columns, 0),
         }
     }
 

@@ -18,6 +18,8 @@ use crate::threads::try_each;
 pub struct Device {
     pub name: String,
     pub hardware: Hardware,
+    /// In bytes a second, or zero if unknown.
+    pub bandwidth: f64,
     pub(super) pool: sys::CUmemoryPool,
     handle: sys::CUdevice,
     context: sys::CUcontext,
@@ -104,6 +106,11 @@ impl Device {
             is_hopper: major >= 9 && driver >= 12030,
             has_blas: super::blas::is_present(),
         };
+        let [kilohertz, bits] =
+            [CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH]
+                .map(|which| attribute(which).unwrap_or(0) as f64);
+        // The bus moves data on both edges of its clock.
+        let bandwidth = 2e3 * kilohertz * bits / 8.0;
         let (mut context, mut pool, mut keep_all) = (null_mut(), null_mut(), u64::MAX);
         // SAFETY: each call writes a handle to its variable, and the threshold is a `u64`.
         unsafe {
@@ -118,7 +125,16 @@ impl Device {
                 "opening its memory pool",
             )?;
         }
-        Ok(Self { name, hardware, pool, handle, context, compiler, loaded: Mutex::default() })
+        Ok(Self {
+            name,
+            hardware,
+            bandwidth,
+            pool,
+            handle,
+            context,
+            compiler,
+            loaded: Mutex::default(),
+        })
     }
 
     /// Makes the calling thread's driver calls go to this card.

@@ -44,6 +44,15 @@ struct ModelInfo {
 }
 
 impl RemoteFile {
+    pub fn sha256(&self) -> Option<&str> {
+        self.lfs.as_ref().map(|large| large.oid.as_str())
+    }
+
+    /// Whichever hash the Hub lists for the contents.
+    pub fn hash(&self) -> &str {
+        self.sha256().unwrap_or(&self.oid)
+    }
+
     /// A hasher that computes whichever hash the Hub lists for this file.
     pub fn hasher(&self) -> Hasher {
         if self.lfs.is_some() { Hasher::new() } else { Hasher::with_git_blob(self.size) }
@@ -91,13 +100,23 @@ impl Revision {
         Err(HubError::Protocol(format!("its list of files passes {MAX_PAGES} pages")).into())
     }
 
+    pub fn paths(&self) -> Vec<&str> {
+        self.files.iter().map(|file| file.path.as_str()).collect()
+    }
+
+    /// Whether the model is to be found in GGUF files, and not in safetensors.
+    pub fn is_gguf(&self) -> bool {
+        let has = |extension| self.files.iter().any(|file| file.path.ends_with(extension));
+        self.id.model().quant().is_some() || (has(".gguf") && !has(".safetensors"))
+    }
+
     pub fn file_url(&self, http: &Http, file: &RemoteFile) -> Url {
         http.url(&format!("{}/resolve/{}/{}", self.repo, self.id.revision(), file.path))
     }
 }
 
 /// One JSON answer, and the address of the next page if there is one.
-async fn page<T: DeserializeOwned>(
+pub(super) async fn page<T: DeserializeOwned>(
     http: &Http,
     repo: &str,
     url: Url,
@@ -117,7 +136,7 @@ async fn try_page<T: DeserializeOwned>(
     repo: &str,
     url: &Url,
 ) -> Result<(T, Option<Url>), HubError> {
-    let mut response = http.get(repo, url.clone(), 0).await?;
+    let mut response = http.get(repo, url.clone(), None).await?;
     let next = header(response.headers(), LINK.as_str())
         .and_then(next_link)
         .and_then(|link| url.join(link).ok());

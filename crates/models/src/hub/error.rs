@@ -18,7 +18,7 @@ pub enum HubError {
     )]
     UnencryptedToken(String),
     #[error(
-        "the Hub has no public repository {0}; check the name, or set HF_TOKEN if it is private"
+        "the Hub has no public repository {0}; check the name, or run `emelex hub auth login` if it is private"
     )]
     Missing(String),
     #[error(
@@ -28,22 +28,28 @@ pub enum HubError {
     #[error("{0} has no such commit; leave out `@COMMIT` to get the latest")]
     MissingRevision(String),
     #[error(
-        "{0} is gated; accept its licence on its Hub page, then set HF_TOKEN to a token of that account"
+        "{0} is gated; accept its licence on its Hub page, then run `emelex hub auth login` with a token of that account"
     )]
     GatedNeedsToken(String),
     #[error(
         "{0} is gated and your token has no access; accept its licence on its Hub page, and let the token read gated repositories"
     )]
     GatedNeedsLicence(String),
-    #[error("the Hub rejected the token; set HF_TOKEN to a valid one, or to nothing to go without")]
+    #[error(
+        "the Hub rejected the token; give a valid one to `emelex hub auth login` or in HF_TOKEN, or set that to nothing to go without"
+    )]
     TokenRejected,
     #[error(
         "the Hub refused access to {0} (HTTP 403); check the name, the token's permissions and any mirror or proxy"
     )]
     Forbidden(String),
-    #[error("the Hub is limiting requests; try again {}, or set HF_TOKEN for a higher limit",
+    #[error("the Hub is limiting requests; try again {}, or run `emelex hub auth login` for a higher limit",
         .0.map_or("later".into(), |wait| format!("in {} s", wait.as_secs())))]
     RateLimited(Option<Duration>),
+    #[error("this Hub endpoint offers no search; name a model to `emelex hub download` instead")]
+    NoSearch,
+    #[error("the Hub does not know that cursor; give the one that the same search printed")]
+    InvalidCursor,
     #[error("the Hub answered HTTP {0}; try again later")]
     Status(u16),
     #[error("the connection to {host} failed: {cause}; run the command again to resume")]

@@ -1,11 +1,14 @@
 //! Requests to the Hub: where the token may go, what a status means, and when to try again.
 
+use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue, LOCATION, RANGE, RETRY_AFTER};
 use reqwest::{Client, Response, StatusCode, Url, redirect};
 use secrecy::{ExposeSecret, SecretString};
+use serde::Serialize;
 
 use super::{HubError, Progress};
 
@@ -39,6 +42,11 @@ impl HubCredentials {
         Self((!token.is_empty()).then(|| Arc::new(token.into())))
     }
 
+    /// Refuses a token that no request could carry.
+    pub fn check(&self) -> Result<(), HubError> {
+        self.header().map(drop)
+    }
+
     fn header(&self) -> Result<Option<HeaderValue>, HubError> {
         let Some(token) = self.0.as_ref().map(|token| token.expose_secret()) else {
             return Ok(None);
@@ -53,6 +61,22 @@ impl HubCredentials {
     }
 }
 
+/// Where the token in use comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TokenSource {
+    /// It was given explicitly.
+    Given,
+    /// Going without was chosen explicitly.
+    Disabled,
+    /// It is the stored one.
+    Stored,
+    /// One is stored, but the endpoint is a mirror.
+    Withheld,
+    /// There is none.
+    Anonymous,
+}
+
 /// How to reach the Hub.
 #[derive(Clone, Debug)]
 pub struct HubSettings {
@@ -64,6 +88,10 @@ pub struct HubSettings {
     pub stored_credentials: HubCredentials,
     /// How often in a row a request that gets nowhere is repeated.
     pub retries: u32,
+    /// How long a connection may stay silent before it is given up.
+    pub stall_timeout: Duration,
+    /// A Hugging Face cache, whose files are taken instead of being fetched.
+    pub cache: Option<PathBuf>,
 }
 
 impl Default for HubSettings {
@@ -73,11 +101,26 @@ impl Default for HubSettings {
             credentials: None,
             stored_credentials: HubCredentials::anonymous(),
             retries: DEFAULT_RETRIES,
+            stall_timeout: STALL_TIMEOUT,
+            cache: None,
         }
     }
 }
 
 impl HubSettings {
+    /// Which token requests carry, if any.
+    pub fn token_source(&self) -> TokenSource {
+        let is_hub = Url::parse(&self.endpoint)
+            .is_ok_and(|endpoint| endpoint.origin().ascii_serialization() == DEFAULT_ENDPOINT);
+        match (&self.credentials, &self.stored_credentials.0) {
+            (Some(HubCredentials(Some(_))), _) => TokenSource::Given,
+            (Some(HubCredentials(None)), _) => TokenSource::Disabled,
+            (None, Some(_)) if is_hub => TokenSource::Stored,
+            (None, Some(_)) => TokenSource::Withheld,
+            (None, None) => TokenSource::Anonymous,
+        }
+    }
+
     /// The endpoint, and the header that it is to get.
     fn resolve(&self) -> Result<(Url, Option<HeaderValue>), HubError> {
         let endpoint = Url::parse(&self.endpoint).map_err(|_| HubError::InvalidEndpoint)?;
@@ -92,7 +135,7 @@ impl HubSettings {
         }
         let authorization = match &self.credentials {
             Some(credentials) => credentials.header()?,
-            None if endpoint.origin().ascii_serialization() == DEFAULT_ENDPOINT => {
+            None if self.token_source() == TokenSource::Stored => {
                 self.stored_credentials.header()?
             }
             None => None,
@@ -131,7 +174,9 @@ impl Http {
             .user_agent(concat!("emelex/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
-            .read_timeout(STALL_TIMEOUT)
+            .read_timeout(settings.stall_timeout)
+            // HTTP/2 would put all the ranges of a file on one connection.
+            .http1_only()
             .build()
             .map_err(|error| transport(&endpoint, error))?;
         Ok(Self { client, endpoint, authorization, retries: settings.retries })
@@ -146,10 +191,15 @@ impl Http {
         url
     }
 
-    /// Asks once for something of `repo`, from byte `from` on.
+    /// Asks once for something of `repo`, or for a range of its bytes.
     ///
     /// Redirects are followed here so that the token goes to the endpoint's own origin and nowhere else.
-    pub async fn get(&self, repo: &str, mut url: Url, from: u64) -> Result<Response, HubError> {
+    pub async fn get(
+        &self,
+        repo: &str,
+        mut url: Url,
+        range: Option<&Range<u64>>,
+    ) -> Result<Response, HubError> {
         for _ in 0..=MAX_REDIRECTS {
             if url.scheme() != "https" && url.scheme() != self.endpoint.scheme() {
                 return Err(HubError::Protocol("it leads to an unencrypted address".into()));
@@ -159,8 +209,8 @@ impl Http {
             if let Some(authorization) = self.authorization.as_ref().filter(|_| is_endpoint) {
                 request = request.header(AUTHORIZATION, authorization);
             }
-            if from > 0 {
-                request = request.header(RANGE, format!("bytes={from}-"));
+            if let Some(range) = range {
+                request = request.header(RANGE, format!("bytes={}-{}", range.start, range.end - 1));
             }
             let response = request.send().await.map_err(|error| transport(&url, error))?;
             match response.status() {
@@ -259,7 +309,7 @@ mod tests {
             endpoint: endpoint.into(),
             credentials,
             stored_credentials: HubCredentials::token("stored"),
-            retries: 0,
+            ..HubSettings::default()
         }
     }
 

@@ -3,10 +3,14 @@
 mod api;
 mod error;
 mod http;
+mod partial;
 mod quant;
+mod reuse;
+mod search;
 mod survey;
 mod transfer;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -15,12 +19,14 @@ use serde::Serialize;
 use self::api::Revision;
 pub use self::error::HubError;
 use self::http::Http;
-pub use self::http::{DEFAULT_ENDPOINT, DEFAULT_RETRIES, HubCredentials, HubSettings};
+pub use self::http::{DEFAULT_ENDPOINT, DEFAULT_RETRIES, HubCredentials, HubSettings, TokenSource};
+use self::reuse::Sources;
+pub use self::search::{HubSearch, SearchPage, Skipped};
 use self::survey::Survey;
-use self::transfer::Transfer;
+use self::transfer::{Route, Transfer};
 use crate::error::AtPath;
 use crate::file_names::file_name;
-use crate::store::Staging;
+use crate::store::{Staging, bytes_on_disk};
 use crate::{Description, Error, FileRecord, Result, Selector, Snapshot, SnapshotId, Store};
 
 const CONCURRENT_FILES: usize = 4;
@@ -30,6 +36,7 @@ const LOCK_POLL: Duration = Duration::from_millis(100);
 #[derive(Debug)]
 pub struct Hub {
     http: Http,
+    cache: Option<PathBuf>,
 }
 
 /// What a download is doing.
@@ -42,7 +49,7 @@ pub enum Progress {
     Waiting,
     /// The model was accepted, and this many files make it up.
     Planned { id: SnapshotId, files: usize, total_bytes: u64 },
-    /// A file's transfer begins, after the bytes that an earlier one left.
+    /// A file's transfer begins, after the bytes that this machine already had.
     Started { file: String, resumed_bytes: u64, total_bytes: u64 },
     /// This much of a file is on disk.
     Advanced { file: String, bytes: u64 },
@@ -69,7 +76,7 @@ pub struct RemoteModel {
 impl Hub {
     /// Sets up a client, without sending anything.
     pub fn new(settings: &HubSettings) -> Result<Self> {
-        Ok(Self { http: Http::new(settings)? })
+        Ok(Self { http: Http::new(settings)?, cache: settings.cache.clone() })
     }
 
     /// Describes a model without fetching its weights.
@@ -79,13 +86,7 @@ impl Hub {
         report: impl Fn(Progress),
     ) -> Result<RemoteModel> {
         let revision = Revision::fetch(&self.http, selector, &report).await?;
-        let scratch = tempfile::tempdir().at(&std::env::temp_dir())?;
-        let survey = Survey::take(&self.http, &revision, scratch.path(), &report).await?;
-        Ok(RemoteModel {
-            download_bytes: survey.bytes(),
-            description: survey.description,
-            id: revision.id,
-        })
+        self.describe(revision, &report).await
     }
 
     /// Installs a model, unless `admit` refuses it before its weights are fetched.
@@ -101,48 +102,73 @@ impl Hub {
         if let Some(installed) = staging.reinstall(&revision.id)? {
             return Ok(installed);
         }
-        let survey = Survey::take(&self.http, &revision, &staging.files(), &report).await;
-        let survey = staging.clear_if_unusable(survey)?;
-        admit(&survey.description)?;
-        let files = self.fetch(&revision, &survey, &staging, &report).await?;
-        report(Progress::Finalizing);
-        Ok(off_thread(move || staging.clear_if_unusable(staging.publish(revision.id, files)))
-            .await?)
-    }
-
-    async fn fetch(
-        &self,
-        revision: &Revision,
-        survey: &Survey,
-        staging: &Staging,
-        report: &impl Fn(Progress),
-    ) -> Result<Vec<FileRecord>> {
+        let sources = Sources::new(store, self.cache.as_deref(), &revision.repo)?;
         let folder = staging.files();
-        let on_disk = survey
-            .files
-            .iter()
-            .filter_map(|file| folder.join(file_name(&file.path)).metadata().ok())
-            .map(|found| found.len());
-        staging.reserve(survey.bytes().saturating_sub(on_disk.sum()))?;
-        report(Progress::Planned {
-            id: revision.id.clone(),
-            files: survey.files.len(),
-            total_bytes: survey.bytes(),
-        });
-
-        let transfer = |index: usize| {
-            let resumed =
-                Transfer::resume(&self.http, revision, &survey.files[index], &folder, report);
-            async move { resumed.await?.finish().await.map(|record| (index, record)) }
+        let route =
+            Route { http: &self.http, revision: &revision, sources: &sources, folder: &folder };
+        let survey = staging.clear_if_unusable(Survey::take(route, &report).await)?;
+        if let Err(refusal) = admit(&survey.description) {
+            staging.clear_if_new()?;
+            return Err(refusal);
+        }
+        let files = fetch(route, &survey, &staging, &report).await?;
+        report(Progress::Finalizing);
+        let certify = move || {
+            staging.clear_if_unusable(staging.certify(&files))?;
+            Ok::<_, Error>((staging, files))
         };
-        let mut records: Vec<_> = stream::iter(0..survey.files.len())
-            .map(transfer)
-            .buffer_unordered(CONCURRENT_FILES)
-            .try_collect()
-            .await?;
-        records.sort_by_key(|(index, _)| *index);
-        Ok(records.into_iter().map(|(_, record)| record).collect())
+        // A download that is dropped meanwhile is not published.
+        let (staging, files) = off_thread(certify).await?;
+        Ok(staging.publish(revision.id, files)?)
     }
+
+    async fn describe(
+        &self,
+        revision: Revision,
+        report: &impl Fn(Progress),
+    ) -> Result<RemoteModel> {
+        let scratch = tempfile::tempdir().at(&std::env::temp_dir())?;
+        let (sources, folder) = (&Sources::default(), scratch.path());
+        let route = Route { http: &self.http, revision: &revision, sources, folder };
+        let survey = Survey::take(route, report).await?;
+        Ok(RemoteModel {
+            download_bytes: survey.bytes(),
+            description: survey.description,
+            id: revision.id,
+        })
+    }
+}
+
+async fn fetch(
+    route: Route<'_>,
+    survey: &Survey,
+    staging: &Staging,
+    report: &impl Fn(Progress),
+) -> Result<Vec<FileRecord>> {
+    let needing_no_room = survey.files.iter().map(|file| {
+        if route.sources.twins(route.revision, file).iter().any(|twin| twin.is_shared) {
+            return file.size;
+        }
+        route.folder.join(file_name(&file.path)).metadata().map_or(0, |found| bytes_on_disk(&found))
+    });
+    staging.reserve(survey.bytes().saturating_sub(needing_no_room.sum()))?;
+    report(Progress::Planned {
+        id: route.revision.id.clone(),
+        files: survey.files.len(),
+        total_bytes: survey.bytes(),
+    });
+
+    let transfer = |index: usize| async move {
+        let record = Transfer::resume(route, &survey.files[index], report)?.finish().await?;
+        Ok::<_, Error>((index, record))
+    };
+    let mut records: Vec<_> = stream::iter(0..survey.files.len())
+        .map(transfer)
+        .buffer_unordered(CONCURRENT_FILES)
+        .try_collect()
+        .await?;
+    records.sort_by_key(|(index, _)| *index);
+    Ok(records.into_iter().map(|(_, record)| record).collect())
 }
 
 async fn wait_for_staging(

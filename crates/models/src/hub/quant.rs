@@ -5,6 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::file_names::{file_name, gguf_stem, is_plain_name};
 use crate::{Error, Result};
 
+/// The usual balances of size and quality, the likeliest first.
+const USUAL: [&str; 6] = ["Q4_K_M", "Q4_K_S", "Q4_0", "MXFP4", "Q5_K_M", "Q8_0"];
+
+/// The label to offer for a repository of several models.
+pub(super) fn usual(paths: &[&str]) -> Option<String> {
+    let Err(Error::ChooseQuant { available }) = pick(paths, None) else { return None };
+    let usual = USUAL.into_iter().find(|quant| pick(paths, Some(quant)).is_ok());
+    usual.map(String::from).or_else(|| available.into_iter().next())
+}
+
 /// The GGUF file, or the parts of one, that `quant` names. A sole model needs no `quant`.
 pub(super) fn pick<'a>(paths: &[&'a str], quant: Option<&str>) -> Result<Vec<&'a str>> {
     let mut sets = sets(paths);

@@ -1,16 +1,13 @@
 //! Finds out what a repository's model is, and which files it takes, before its weights are fetched.
 
-use std::fs::{self, File};
-use std::io::Read;
-use std::path::Path;
+use std::fs;
 
 use emelex_checkpoint::{INDEX_FILE, runtime_files};
 use futures_util::future::try_join_all;
 
-use super::api::{RemoteFile, Revision};
-use super::http::Http;
-use super::transfer::Transfer;
-use super::{Progress, quant};
+use super::api::RemoteFile;
+use super::transfer::{Route, Transfer};
+use super::{Progress, off_thread, quant};
 use crate::error::AtPath;
 use crate::file_names::{file_name, is_plain_name};
 use crate::{Description, Error, Result};
@@ -26,31 +23,23 @@ pub(super) struct Survey {
 }
 
 struct Surveyor<'a, R> {
-    http: &'a Http,
-    revision: &'a Revision,
-    folder: &'a Path,
+    route: Route<'a>,
     report: R,
 }
 
 impl Survey {
-    /// Leaves what it fetches in `folder`, where a download takes it up.
-    pub async fn take(
-        http: &Http,
-        revision: &Revision,
-        folder: &Path,
-        report: &impl Fn(Progress),
-    ) -> Result<Self> {
+    /// Leaves what it fetches in the route's folder, where a download takes it up.
+    pub async fn take(route: Route<'_>, report: &impl Fn(Progress)) -> Result<Self> {
         let report = |progress| {
             if matches!(progress, Progress::Retrying { .. }) {
                 report(progress);
             }
         };
-        let surveyor = Surveyor { http, revision, folder, report };
-        let paths: Vec<_> = revision.files.iter().map(|file| file.path.as_str()).collect();
-        let has = |extension| paths.iter().any(|path| path.ends_with(extension));
-        match revision.id.model().quant() {
-            None if has(".safetensors") || !has(".gguf") => surveyor.safetensors().await,
-            quant => surveyor.gguf(&quant::pick(&paths, quant)?).await,
+        let (surveyor, revision) = (Surveyor { route, report }, route.revision);
+        if revision.is_gguf() {
+            surveyor.gguf(&quant::pick(&revision.paths(), revision.id.model().quant())?).await
+        } else {
+            surveyor.safetensors().await
         }
     }
 
@@ -62,13 +51,14 @@ impl Survey {
 impl<R: Fn(Progress)> Surveyor<'_, R> {
     async fn safetensors(&self) -> Result<Survey> {
         let names: Vec<_> = self
+            .route
             .revision
             .files
             .iter()
             .map(|file| file.path.clone())
             .filter(|path| is_plain_name(path))
             .collect();
-        let index_path = self.folder.join(INDEX_FILE);
+        let index_path = self.route.folder.join(INDEX_FILE);
         let mut index = None;
         if let Some(file) = self.listed(&[INDEX_FILE]).first() {
             self.fetch_small(file).await?;
@@ -83,7 +73,7 @@ impl<R: Fn(Progress)> Surveyor<'_, R> {
             .iter()
             .filter(|file| file.path != TOKENIZER && !file.path.ends_with(".safetensors"));
         try_join_all(small.map(|file| self.fetch_small(file)).collect::<Vec<_>>()).await?;
-        let description = Description::of_config(self.folder)?;
+        let description = Description::of_config(self.route.folder)?;
         if !wanted.iter().any(|name| name == TOKENIZER) {
             return Err(emelex_prompt::Error::NoTokenizer.into());
         }
@@ -95,21 +85,17 @@ impl<R: Fn(Progress)> Surveyor<'_, R> {
         let files = self.listed(parts);
         let mut transfers = Vec::new();
         for file in &files {
-            transfers.push(self.transfer(file).await?);
+            transfers.push(self.transfer(file)?);
         }
         let mut len = FIRST_HEADER_GUESS;
         while len <= MAX_DESCRIPTION_BYTES {
             let mut heads = Vec::new();
-            for (transfer, file) in transfers.iter_mut().zip(&files) {
-                transfer.fetch_to(len).await?;
-                let (name, mut head) = (file_name(&file.path), Vec::new());
-                let path = self.folder.join(name);
-                File::open(&path)
-                    .and_then(|file| file.take(len).read_to_end(&mut head))
-                    .at(&path)?;
-                heads.push((name, head.into()));
+            for (transfer, file) in transfers.iter().zip(&files) {
+                heads.push((file_name(&file.path).to_owned(), transfer.head(len).await?.into()));
             }
-            if let Some(description) = Description::of_gguf_heads(&heads)? {
+            if let Some(description) =
+                off_thread(move || Description::of_gguf_heads(&heads)).await?
+            {
                 return Ok(Survey { files: files.clone(), description });
             }
             len *= 2;
@@ -121,17 +107,19 @@ impl<R: Fn(Progress)> Surveyor<'_, R> {
         if file.size > MAX_DESCRIPTION_BYTES {
             return Err(Error::UnsoundDescription(file.path.clone()));
         }
-        self.transfer(file).await?.finish().await.map(drop)
+        self.transfer(file)?.finish().await.map(drop)
     }
 
-    async fn transfer<'a>(&'a self, file: &'a RemoteFile) -> Result<Transfer<'a, R>> {
-        Transfer::resume(self.http, self.revision, file, self.folder, &self.report).await
+    fn transfer<'a>(&'a self, file: &'a RemoteFile) -> Result<Transfer<'a, R>> {
+        Transfer::resume(self.route, file, &self.report)
     }
 
     fn listed(&self, paths: &[impl AsRef<str>]) -> Vec<RemoteFile> {
         paths
             .iter()
-            .filter_map(|path| self.revision.files.iter().find(|file| file.path == path.as_ref()))
+            .filter_map(|path| {
+                self.route.revision.files.iter().find(|file| file.path == path.as_ref())
+            })
             .cloned()
             .collect()
     }

@@ -2,38 +2,81 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::Path;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
-use super::{FileRecord, STAGING, Snapshot, Staging, Store, file_names, remove_folder};
+use super::{FileRecord, STAGING, Snapshot, Staging, Store, file_names};
 use crate::digest::Hasher;
 use crate::error::AtPath;
 use crate::file_names::{gguf_stem, is_plain_name};
-use crate::{Error, ModelRef, Result, Runnable, SnapshotId};
+use crate::{Error, ModelRef, Result, Runnable, SnapshotId, hf_cache};
+
+/// A file that a move left where it was.
+#[derive(Debug)]
+pub struct Leftover {
+    /// The file.
+    pub path: PathBuf,
+    /// Why it stayed.
+    pub reason: String,
+}
+
+/// A model outside the store.
+struct Source {
+    model: ModelRef,
+    runnable: Runnable,
+    /// The canonical folder that holds its files.
+    folder: PathBuf,
+    /// Whether the user named the folder, and not a file in it.
+    is_folder: bool,
+}
 
 impl Store {
     /// Copies the model in a folder or GGUF file into the store, as `local:NAME`.
     ///
-    /// The name defaults to that of the folder or file.
+    /// The name defaults to that of the folder or file, or of its repository in the Hugging Face cache.
     pub fn import(&self, source: &Path, name: Option<&str>) -> Result<Snapshot> {
-        let canonical = fs::canonicalize(source).at(source)?;
-        let model = ModelRef::local(name.unwrap_or(&default_name(if canonical.is_dir() {
-            &canonical
-        } else {
-            source
-        })))?;
-        let runnable = Runnable::open(source)?;
-        runnable.load_codec()?;
-        let checkpoint = &runnable.checkpoint;
+        self.copy(&Source::open(source, name)?)
+    }
 
-        self.install_local(model, |staging| {
-            let sizes = checkpoint.files().iter().map(|path| Ok(path.metadata().at(path)?.len()));
-            staging.reserve(sizes.sum::<Result<u64>>()?)?;
-            for from in checkpoint.files() {
-                let to = staging.files().join(stored_name(from, checkpoint.gguf().is_some()));
-                io::copy(&mut File::open(from).at(from)?, &mut File::create(&to).at(&to)?)
-                    .at(&to)?;
-            }
-            Ok(())
+    /// Imports a model, and then deletes each source file of which the store has an exact copy.
+    pub fn import_moving(
+        &self,
+        source: &Path,
+        name: Option<&str>,
+    ) -> Result<(Snapshot, Vec<Leftover>)> {
+        let source = Source::open(source, name)?;
+        self.refuse_own_files(&source)?;
+        let is_linked = |snapshot: &&Snapshot| {
+            let mut paths = snapshot.files().iter().map(|file| snapshot.file(file));
+            paths.any(|path| source.files().contains(&path))
+        };
+        if let Some(linked) = self.list()?.snapshots.iter().find(is_linked) {
+            return Err(Error::SourceInUse(linked.id().to_string()));
+        }
+        let snapshot = self.copy(&source)?;
+        // An earlier import may have made this snapshot, and it is about to be the only copy.
+        snapshot.verify()?;
+        let leftovers = source.retire(&snapshot);
+        Ok((snapshot, leftovers))
+    }
+
+    /// Records a model that stays where it is, as `local:NAME`.
+    pub fn link(&self, source: &Path, name: Option<&str>) -> Result<Snapshot> {
+        let source = Source::open(source, name)?;
+        self.refuse_own_files(&source)?;
+        let mut names: Vec<_> = source.files().iter().map(|path| name_of(path)).collect();
+        if let Some(odd) = names.iter().find(|name| !is_plain_name(name)) {
+            let cause =
+                io::Error::other("a hidden or oddly named file cannot be linked; rename it");
+            return Err(cause).at(&source.folder.join(odd));
+        }
+        let entry = names.first().filter(|_| source.is_gguf()).cloned();
+        names.sort();
+        self.stage_local(&source.model, "link", |staging| {
+            let files = FileRecord::of_files(&source.folder, &names)?;
+            staging.test(&source.runnable)?;
+            let id = local_id(&source.model, &files, Some(&source.folder))?;
+            staging.publish_link(id, files, &source.folder, entry)
         })
     }
 
@@ -58,63 +101,142 @@ impl Store {
         })
     }
 
+    fn copy(&self, source: &Source) -> Result<Snapshot> {
+        self.install_local(source.model.clone(), |staging| {
+            let sizes = source.files().iter().map(|path| Ok(path.metadata().at(path)?.len()));
+            staging.reserve(sizes.sum::<Result<u64>>()?)?;
+            for from in source.files() {
+                let to = staging.files().join(stored_name(from, source.is_gguf()));
+                io::copy(&mut File::open(from).at(from)?, &mut File::create(&to).at(&to)?)
+                    .at(&to)?;
+            }
+            Ok(())
+        })
+    }
+
     fn install_local(
         &self,
         model: ModelRef,
         write: impl FnOnce(&Staging) -> Result<()>,
     ) -> Result<Snapshot> {
-        self.clear_abandoned_imports()?;
-        let staging =
-            Staging::try_open(self, &model, "import")?.ok_or_else(|| Error::Busy(model.clone()))?;
-        let install = || {
-            write(&staging)?;
+        self.stage_local(&model, "import", |staging| {
+            write(staging)?;
             let folder = staging.files();
-            let files = file_names(&folder)?
-                .iter()
-                .map(|name| FileRecord::of_file(&folder, name))
-                .collect::<Result<Vec<_>>>()?;
-            staging.publish(SnapshotId::new(model, &content_hash(&files))?, files)
-        };
-        let installed = install();
+            let files = FileRecord::of_files(&folder, &file_names(&folder)?)?;
+            staging.certify(&files)?;
+            staging.publish(local_id(&model, &files, None)?, files)
+        })
+    }
+
+    fn stage_local(
+        &self,
+        model: &ModelRef,
+        attempt: &str,
+        install: impl FnOnce(&Staging) -> Result<Snapshot>,
+    ) -> Result<Snapshot> {
+        // Unlike a download, an import that was cut short cannot be resumed.
+        self.clear_unfinished(STAGING, |model| model.repo().is_none(), false)?;
+        let staging =
+            Staging::try_open(self, model, attempt)?.ok_or_else(|| Error::Busy(model.clone()))?;
+        let installed = install(&staging);
         staging.clear().and(installed)
     }
 
-    /// Unlike a download, an import that was cut short cannot be resumed.
-    fn clear_abandoned_imports(&self) -> Result<()> {
-        let staging = self.root.join(STAGING);
-        for model in file_names(&staging)?
-            .iter()
-            .filter_map(|key| ModelRef::from_key(key))
-            .filter(|model| model.repo().is_none())
-        {
-            if let Some(_lock) = self.try_lock(&model)? {
-                remove_folder(&staging.join(model.key()))?;
+    fn refuse_own_files(&self, source: &Source) -> Result<()> {
+        match fs::canonicalize(&self.root) {
+            Ok(root) if source.folder.starts_with(&root) => {
+                Err(Error::SourceInUse("the store".into()))
             }
+            _ => Ok(()),
         }
-        Ok(())
     }
 }
 
-fn default_name(source: &Path) -> String {
-    let name = source.file_name().unwrap_or_default().to_string_lossy();
-    gguf_stem(&name).unwrap_or(&name).into()
+impl Source {
+    fn open(path: &Path, name: Option<&str>) -> Result<Self> {
+        let canonical = fs::canonicalize(path).at(path)?;
+        let is_folder = canonical.is_dir();
+        let (folder, entry) = if is_folder {
+            let folder = hf_cache::main_snapshot(&canonical).unwrap_or(canonical);
+            (folder.clone(), folder)
+        } else {
+            // A link to a file keeps its own name, by which the other parts are found.
+            let folder = std::path::absolute(path).at(path)?.with_file_name("");
+            let folder = fs::canonicalize(folder).at(path)?;
+            (folder.clone(), folder.join(path.file_name().unwrap_or_default()))
+        };
+        let own_name = name_of(&entry);
+        let name =
+            name.or_else(|| hf_cache::snapshot_name(&entry)).or_else(|| gguf_stem(&own_name));
+        let model = ModelRef::local(name.unwrap_or(&own_name))?;
+        let runnable = Runnable::open(&entry)?;
+        runnable.load_codec()?;
+        Ok(Self { model, runnable, folder, is_folder })
+    }
+
+    fn files(&self) -> &[PathBuf] {
+        self.runnable.checkpoint.files()
+    }
+
+    fn is_gguf(&self) -> bool {
+        self.runnable.checkpoint.gguf().is_some()
+    }
+
+    /// Deletes the files that `snapshot` has too, and their folder if that leaves it empty.
+    fn retire(self, snapshot: &Snapshot) -> Vec<Leftover> {
+        let Self { runnable, folder, is_folder, .. } = self;
+        let files = runnable.checkpoint.files().to_vec();
+        // NFS keeps a deleted file for as long as it is mapped.
+        drop(runnable);
+        let retire = |path: &Path| {
+            if path.is_symlink() {
+                return Err("it is a link to a file that others may use".to_owned());
+            }
+            let now =
+                FileRecord::of_file(&folder, &name_of(path)).map_err(|why| why.to_string())?;
+            if !snapshot.files().iter().any(|file| file.sha256 == now.sha256) {
+                return Err("it changed during the import".into());
+            }
+            fs::remove_file(path).map_err(|error| error.to_string())
+        };
+        let mut leftovers: Vec<_> = files
+            .iter()
+            .filter_map(|path| Some(Leftover { reason: retire(path).err()?, path: path.clone() }))
+            .collect();
+        if is_folder && fs::remove_dir(&folder).is_err() {
+            let rest = file_names(&folder).unwrap_or_default().into_iter();
+            let rest = rest.map(|name| folder.join(name)).filter(|path| !files.contains(path));
+            let reason = "the model does not need it";
+            leftovers.extend(rest.map(|path| Leftover { path, reason: reason.into() }));
+        }
+        leftovers
+    }
+}
+
+fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into()
 }
 
 /// A snapshot's GGUF file is found by its extension, which a blob from some other store lacks.
 fn stored_name(path: &Path, is_gguf: bool) -> String {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let name = name_of(path);
     if is_gguf && !(name.ends_with(".gguf") && is_plain_name(&name)) {
         "model.gguf".into()
     } else {
-        name.into()
+        name
     }
 }
 
 /// The SHA-256 of what `sha256sum` prints for the files, in the order of their names.
-fn content_hash(files: &[FileRecord]) -> String {
+///
+/// A link's target counts too, so that a link is never taken for a copy.
+fn local_id(model: &ModelRef, files: &[FileRecord], target: Option<&Path>) -> Result<SnapshotId> {
     let mut hasher = Hasher::new();
     for file in files {
         hasher.update(format!("{}  {}\n", file.sha256, file.name).as_bytes());
     }
-    hasher.sha256()
+    if let Some(target) = target {
+        hasher.update(target.as_os_str().as_bytes());
+    }
+    SnapshotId::new(model.clone(), &hasher.sha256())
 }

@@ -2,8 +2,9 @@
 
 use std::fs;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
+use std::{panic, thread};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -16,6 +17,7 @@ use crate::{Error, Result, SnapshotId};
 
 const FILE_NAME: &str = "manifest.json";
 const VERSION: u64 = 1;
+const HASHING_THREADS: usize = 8;
 
 /// One file of a snapshot.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,10 +31,15 @@ pub struct FileRecord {
 }
 
 /// Who owns a snapshot's files.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-enum Storage {
+pub(super) enum Storage {
     Owned,
+    /// The user, who keeps them in the folder `target`. A GGUF model starts with the file `entry`.
+    Linked {
+        target: PathBuf,
+        entry: Option<String>,
+    },
     /// A kind that a later release added.
     #[serde(other)]
     Unknown,
@@ -43,7 +50,7 @@ pub(super) struct Manifest {
     version: u64,
     pub id: SnapshotId,
     pub installed_at_ms: u64,
-    storage: Storage,
+    pub storage: Storage,
     pub files: Vec<FileRecord>,
     /// Optional fields of later releases, which a rewrite must keep.
     #[serde(flatten)]
@@ -59,18 +66,27 @@ impl FileRecord {
         let path = folder.join(name);
         Ok(Self::new(name, &Hasher::new().update_from_file(&path).at(&path)?))
     }
+
+    /// Hashes several files at once.
+    pub(super) fn of_files(folder: &Path, names: &[String]) -> Result<Vec<Self>> {
+        let hash = |name: &String| Self::of_file(folder, name);
+        let mut records = Vec::new();
+        for batch in names.chunks(HASHING_THREADS) {
+            thread::scope(|scope| {
+                let threads: Vec<_> =
+                    batch.iter().map(|name| scope.spawn(move || hash(name))).collect();
+                let joined = threads.into_iter().map(|thread| thread.join());
+                records
+                    .extend(joined.map(|one| one.unwrap_or_else(|why| panic::resume_unwind(why))));
+            });
+        }
+        records.into_iter().collect()
+    }
 }
 
 impl Manifest {
-    pub fn new(id: SnapshotId, files: Vec<FileRecord>) -> Self {
-        Self {
-            version: VERSION,
-            id,
-            installed_at_ms: now_ms(),
-            storage: Storage::Owned,
-            files,
-            later: Map::new(),
-        }
+    pub fn new(id: SnapshotId, files: Vec<FileRecord>, storage: Storage) -> Self {
+        Self { version: VERSION, id, installed_at_ms: now_ms(), storage, files, later: Map::new() }
     }
 
     /// Reads the manifest in `folder`, which is where the store keeps `id`.

@@ -1,26 +1,34 @@
 //! The folder of installed models. `docs/store.md` describes its format.
 
+mod garbage;
 mod import;
+mod linked;
 mod lock;
 mod manifest;
 mod snapshot;
 mod staging;
 
-use std::fs::{self, DirBuilder};
+use std::fmt::Debug;
+use std::fs::{self, DirBuilder, Metadata};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+pub use garbage::Garbage;
+pub use import::Leftover;
 pub use lock::Lock;
 pub use manifest::FileRecord;
+use serde::Serialize;
 pub use snapshot::Snapshot;
 pub(crate) use staging::Staging;
 
 use crate::error::AtPath;
-use crate::{Error, ModelRef, Result, Selector, SnapshotId};
+use crate::{Error, ModelRef, Result, Runnable, Selector, SnapshotId};
 
 const SNAPSHOTS: &str = "snapshots";
 const STAGING: &str = "staging";
+const TRASH: &str = "trash";
 const FILES: &str = "files";
 const LEASE: &str = "lease";
 
@@ -28,6 +36,27 @@ const LEASE: &str = "lease";
 #[derive(Clone, Debug)]
 pub struct Store {
     root: PathBuf,
+    load_test: Option<Arc<dyn LoadTest>>,
+}
+
+/// The last check of a model before it is published.
+pub trait LoadTest: Debug + Send + Sync {
+    /// Runs the model, or says why it does not run.
+    fn run(&self, runnable: &Runnable) -> Result<(), String>;
+}
+
+/// How much of a snapshot a store has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Presence {
+    /// Nothing.
+    Absent,
+    /// A download that can be resumed.
+    Paused,
+    /// A download that a process is working on.
+    Downloading,
+    /// All of it.
+    Installed,
 }
 
 /// What a store holds.
@@ -42,10 +71,36 @@ pub struct Listing {
 impl Store {
     /// Uses the store at `root`, which the first install creates.
     pub fn new(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into() }
+        Self { root: root.into(), load_test: None }
     }
 
-    /// Finds a snapshot, reading only its model's manifests.
+    /// Publishes only what passes `test`.
+    #[must_use]
+    pub fn with_load_test(self, test: impl LoadTest + 'static) -> Self {
+        Self { load_test: Some(Arc::new(test)), ..self }
+    }
+
+    /// How much of `id` is here.
+    pub fn presence(&self, id: &SnapshotId) -> Presence {
+        if matches!(self.get_whole(id), Ok(Some(_))) {
+            Presence::Installed
+        } else if !self.root.join(STAGING).join(id.model().key()).join(id.revision()).exists() {
+            Presence::Absent
+        } else if matches!(self.try_lock(id.model()), Ok(None)) {
+            Presence::Downloading
+        } else {
+            Presence::Paused
+        }
+    }
+
+    /// The bytes that the store's disk has room for.
+    pub fn free_bytes(&self) -> Result<u64> {
+        let nearest = self.root.ancestors().find(|folder| folder.exists()).unwrap_or(&self.root);
+        let disk = rustix::fs::statvfs(nearest).map_err(io::Error::from).at(nearest)?;
+        Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+
+    /// Finds a snapshot, reading only its model's manifests. A linked one is hashed too.
     pub fn resolve(&self, selector: &Selector) -> Result<Snapshot> {
         let found = match selector {
             Selector::Exact(id) => self.get(id)?,
@@ -59,7 +114,8 @@ impl Store {
                 snapshots.into_iter().max_by_key(Snapshot::installed_at_ms)
             }
         };
-        found.ok_or_else(|| Error::NotInstalled(selector.clone()))
+        let snapshot = found.ok_or_else(|| Error::NotInstalled(selector.clone()))?;
+        snapshot.revalidate().map(|()| snapshot)
     }
 
     /// Lists every snapshot, checking the sizes of its files but not their hashes.
@@ -95,7 +151,7 @@ impl Store {
             Lock::try_exclusive(&folder.join(LEASE))?.ok_or_else(|| Error::InUse(id.clone()))?;
 
         // After the rename, a crash leaves no half of a snapshot in sight.
-        let trash = self.root.join("trash").join(id.model().key());
+        let trash = self.root.join(TRASH).join(id.model().key());
         remove_folder(&trash)?;
         create_private_folder(&trash)?;
         fs::rename(&folder, trash.join(id.revision())).at(&folder)?;
@@ -144,8 +200,21 @@ pub fn create_private_folder(path: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).at(path)
 }
 
+/// The bytes of a file that are not holes.
+pub(crate) fn bytes_on_disk(file: &Metadata) -> u64 {
+    file.len().min(512 * file.blocks())
+}
+
+pub(crate) fn remove_file(path: &Path) -> Result<()> {
+    unless_absent(fs::remove_file(path), path)
+}
+
 fn remove_folder(path: &Path) -> Result<()> {
-    match fs::remove_dir_all(path) {
+    unless_absent(fs::remove_dir_all(path), path)
+}
+
+fn unless_absent(removal: io::Result<()>, path: &Path) -> Result<()> {
+    match removal {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         outcome => outcome.at(path),
     }

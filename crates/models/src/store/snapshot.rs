@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::manifest::Manifest;
+use super::manifest::{Manifest, Storage};
 use super::{FILES, FileRecord, LEASE, Lock};
 use crate::error::AtPath;
 use crate::file_names::entry_point;
@@ -28,7 +28,18 @@ impl Snapshot {
 
     /// The checkpoint: a folder, or the first GGUF file.
     pub fn path(&self) -> PathBuf {
-        entry_point(&self.folder.join(FILES), self.files().iter().map(|file| file.name.as_str()))
+        match &self.manifest.storage {
+            Storage::Linked { target, entry: Some(entry) } => target.join(entry),
+            _ => entry_point(&self.contents(), self.files().iter().map(|file| file.name.as_str())),
+        }
+    }
+
+    /// The user's folder that holds the files, unless the store owns them.
+    pub fn link_target(&self) -> Option<&Path> {
+        match &self.manifest.storage {
+            Storage::Linked { target, .. } => Some(target),
+            _ => None,
+        }
     }
 
     /// The files, as they were when installed.
@@ -47,8 +58,11 @@ impl Snapshot {
     }
 
     /// Checks that every file has its size, and keeps the snapshot from removal while the lock lives.
+    ///
+    /// The files of a linked snapshot are hashed too.
     pub fn lease(&self) -> Result<Lock> {
         self.check_sizes()?;
+        self.revalidate()?;
         Lock::try_shared(&self.folder.join(LEASE))?
             .ok_or_else(|| Error::NotInstalled(self.id().into()))
     }
@@ -56,7 +70,10 @@ impl Snapshot {
     /// Hashes every file and compares it with the manifest.
     pub fn verify(&self) -> Result<()> {
         let _lease = self.lease()?;
-        let folder = self.folder.join(FILES);
+        if self.link_target().is_some() {
+            return Ok(());
+        }
+        let folder = self.contents();
         for entry in fs::read_dir(&folder).at(&folder)? {
             let name = entry.at(&folder)?.file_name();
             // File managers drop hidden files into every folder that they show, and no loader reads those.
@@ -66,20 +83,32 @@ impl Snapshot {
                 return Err(self.damaged(Path::new(&name), "does not belong to it"));
             }
         }
-        for file in self.files() {
-            if FileRecord::of_file(&folder, &file.name)? != *file {
-                return Err(
-                    self.damaged(Path::new(&file.name), "has changed since it was installed")
-                );
+        self.check_hashes()
+    }
+
+    pub(crate) fn file(&self, file: &FileRecord) -> PathBuf {
+        self.contents().join(&file.name)
+    }
+
+    fn contents(&self) -> PathBuf {
+        self.link_target().map_or_else(|| self.folder.join(FILES), Into::into)
+    }
+
+    pub(super) fn check_hashes(&self) -> Result<()> {
+        let names: Vec<_> = self.files().iter().map(|file| file.name.clone()).collect();
+        let found = FileRecord::of_files(&self.contents(), &names)?;
+        match found.iter().find(|file| !self.files().contains(file)) {
+            Some(file) => {
+                Err(self.damaged(Path::new(&file.name), "has changed since it was installed"))
             }
+            None => Ok(()),
         }
-        Ok(())
     }
 
     pub(crate) fn check_sizes(&self) -> Result<()> {
         for file in self.files() {
             let name = Path::new(&file.name);
-            match fs::metadata(self.folder.join(FILES).join(name)) {
+            match fs::metadata(self.file(file)) {
                 Ok(found) if found.len() == file.bytes => {}
                 Ok(found) => {
                     return Err(self.damaged(
@@ -93,7 +122,7 @@ impl Snapshot {
         Ok(())
     }
 
-    fn damaged(&self, name: &Path, problem: &str) -> Error {
+    pub(super) fn damaged(&self, name: &Path, problem: &str) -> Error {
         Error::Damaged { id: self.id().clone(), problem: format!("{} {problem}", name.display()) }
     }
 }

@@ -1,10 +1,11 @@
 //! Where a snapshot is put together, out of sight, before one rename publishes it.
 
 use std::fs::{self, File, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::{panic, thread};
 
-use super::manifest::{Manifest, now_ms};
+use super::manifest::{Manifest, Storage, now_ms};
 use super::{
     FILES, FileRecord, LEASE, Lock, STAGING, Snapshot, Store, create_private_folder, remove_folder,
 };
@@ -16,6 +17,7 @@ use crate::{Error, ModelRef, Result, Runnable, SnapshotId};
 pub(crate) struct Staging {
     store: Store,
     folder: PathBuf,
+    is_new: bool,
     _lock: Lock,
 }
 
@@ -27,11 +29,12 @@ impl Staging {
         let Some(lock) = store.try_lock(model)? else { return Ok(None) };
         let attempts = store.root.join(STAGING).join(model.key());
         let folder = attempts.join(attempt);
-        if !folder.exists() {
+        let is_new = !folder.exists();
+        if is_new {
             remove_folder(&attempts)?;
         }
         create_private_folder(&folder.join(FILES))?;
-        Ok(Some(Self { store: store.clone(), folder, _lock: lock }))
+        Ok(Some(Self { store: store.clone(), folder, is_new, _lock: lock }))
     }
 
     /// The folder that the model's files go in.
@@ -41,9 +44,7 @@ impl Staging {
 
     /// Refuses to write `bytes` more than the disk has room for.
     pub fn reserve(&self, bytes: u64) -> Result<()> {
-        let disk =
-            rustix::fs::statvfs(&self.folder).map_err(std::io::Error::from).at(&self.folder)?;
-        let free = disk.f_bavail.saturating_mul(disk.f_frsize);
+        let free = self.store.free_bytes()?;
         if bytes > free {
             return Err(Error::DiskFull { needed: bytes, free, store: self.store.root.clone() });
         }
@@ -59,23 +60,63 @@ impl Staging {
         Ok(Some(snapshot))
     }
 
-    /// Checks that the files make a model that Emelex can run, and makes them visible as `id`.
+    /// Checks that the staged files make a model that runs, while they are flushed to the disk.
+    pub fn certify(&self, files: &[FileRecord]) -> Result<()> {
+        let folder = self.files();
+        let flush = || {
+            for file in files {
+                let path = folder.join(&file.name);
+                fs::set_permissions(&path, Permissions::from_mode(0o444)).at(&path)?;
+                sync(&path)?;
+            }
+            sync(&folder)
+        };
+        let entry = entry_point(&folder, files.iter().map(|file| file.name.as_str()));
+        thread::scope(|scope| {
+            let flushing = scope.spawn(flush);
+            let runnable = Runnable::open(&entry)?;
+            runnable.load_codec()?;
+            self.test(&runnable)?;
+            flushing.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
+        })
+    }
+
+    pub fn test(&self, runnable: &Runnable) -> Result<()> {
+        let test = self.store.load_test.as_ref();
+        test.map_or(Ok(()), |test| test.run(runnable).map_err(Error::LoadTest))
+    }
+
+    /// Makes the certified files visible as `id`.
     pub fn publish(&self, id: SnapshotId, files: Vec<FileRecord>) -> Result<Snapshot> {
+        self.publish_as(id, files, Storage::Owned)
+    }
+
+    /// Makes files that stay in the user's folder `target` visible as `id`.
+    pub fn publish_link(
+        &self,
+        id: SnapshotId,
+        files: Vec<FileRecord>,
+        target: &Path,
+        entry: Option<String>,
+    ) -> Result<Snapshot> {
+        remove_folder(&self.files())?;
+        symlink(target, self.files()).at(&self.folder)?;
+        self.publish_as(id, files, Storage::Linked { target: target.into(), entry })
+    }
+
+    fn publish_as(
+        &self,
+        id: SnapshotId,
+        files: Vec<FileRecord>,
+        storage: Storage,
+    ) -> Result<Snapshot> {
         if let Some(installed) = self.reinstall(&id)? {
             return Ok(installed);
         }
-        Runnable::open(&entry_point(&self.files(), files.iter().map(|file| file.name.as_str())))?
-            .load_codec()?;
-        for file in &files {
-            let path = self.files().join(&file.name);
-            fs::set_permissions(&path, Permissions::from_mode(0o444)).at(&path)?;
-            sync(&path)?;
-        }
         File::create(self.folder.join(LEASE)).at(&self.folder)?;
         let folder = self.store.snapshot_folder(&id);
-        let manifest = Manifest::new(id, files);
+        let manifest = Manifest::new(id, files, storage);
         manifest.write(&self.folder)?;
-        sync(&self.files())?;
         sync(&self.folder)?;
 
         let revisions = self.store.model_folder(manifest.id.model());
@@ -88,10 +129,17 @@ impl Staging {
 
     /// Passes `outcome` on, first deleting the files if it shows that resuming would be pointless.
     pub fn clear_if_unusable<T>(&self, outcome: Result<T>) -> Result<T> {
-        if outcome.as_ref().is_err_and(|error| !matches!(error, Error::Hub(_) | Error::Io { .. })) {
+        if outcome.as_ref().is_err_and(|error| {
+            !matches!(error, Error::Hub(_) | Error::Io { .. } | Error::LoadTest(_))
+        }) {
             self.clear()?;
         }
         outcome
+    }
+
+    /// Deletes what was staged, unless an earlier try began it.
+    pub fn clear_if_new(&self) -> Result<()> {
+        if self.is_new { self.clear() } else { Ok(()) }
     }
 
     /// Deletes all that was staged for the model.

@@ -53,7 +53,7 @@ pub enum Command {
     Packages(packages::Packages),
     /// Answer the OpenAI and Anthropic APIs with the installed models
     Serve(serve::Serve),
-    /// Look at and download models on the Hugging Face Hub
+    /// Find and download models on the Hugging Face Hub
     #[command(subcommand)]
     Hub(hub::Hub),
     /// Bring in a model from this machine

@@ -1,6 +1,8 @@
 //! All that the program prints and reads. Data goes to stdout, and everything else to stderr.
 
 pub mod approval;
+pub mod ask;
+pub mod cards;
 pub mod editor;
 pub mod input;
 mod live;
@@ -9,6 +11,7 @@ mod neutral;
 mod status;
 pub mod transfers;
 pub mod turn;
+pub mod viewport;
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
@@ -20,6 +23,8 @@ use clap::ColorChoice;
 use console::{Style, Term};
 use indicatif::ProgressBar;
 use serde_json::{Value, json};
+
+use crate::interrupt::Interrupted;
 
 /// Whoever read stdout has gone.
 #[derive(Debug, thiserror::Error)]
@@ -82,6 +87,14 @@ impl Terminal {
 
     pub fn error(self, error: &anyhow::Error) {
         self.complain("error", Style::new().red(), &describe(error));
+    }
+
+    /// Shows a failure and goes on without the result. An interruption is passed on.
+    pub fn unless_failed<T>(self, outcome: Result<T>) -> Result<Option<T>> {
+        match outcome {
+            Err(error) if error.is::<Interrupted>() => Err(error),
+            outcome => Ok(outcome.inspect_err(|error| self.error(error)).ok()),
+        }
     }
 
     /// Shows that work is going on, until the result is dropped.

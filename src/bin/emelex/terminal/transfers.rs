@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
+use console::Term;
 use emelex::hub::Progress;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
@@ -14,6 +15,9 @@ use super::{Terminal, neutral, size};
 const RECORD_INTERVAL: Duration = Duration::from_millis(250);
 const TOTAL_ROW: &str = "{spinner} {wide_msg} {percent:>3}% {decimal_bytes:>10} of {decimal_total_bytes} {decimal_bytes_per_sec} {eta}";
 const FILE_ROW: &str = "  {wide_msg} {bar:20} {decimal_bytes:>10} of {decimal_total_bytes}";
+const NARROW_TOTAL_ROW: &str = "{spinner} {wide_msg} {percent:>3}% {decimal_bytes_per_sec} {eta}";
+const NARROW_FILE_ROW: &str = "  {wide_msg} {percent:>3}%";
+const WIDE_COLUMNS: u16 = 72;
 
 /// Live rows on a terminal, a few lines in a log, or records.
 pub struct Transfers {
@@ -85,14 +89,14 @@ impl Rows {
         if let Progress::Planned { files, total_bytes, .. } = progress {
             self.planned = files;
             self.total
-                .insert(self.row(TOTAL_ROW, total_bytes))
+                .insert(self.row([TOTAL_ROW, NARROW_TOTAL_ROW], total_bytes))
                 .enable_steady_tick(Duration::from_millis(120));
         }
         let Some(total) = &self.total else { return };
         match progress {
             Progress::Started { file, resumed_bytes, total_bytes } => {
                 let row = self
-                    .row(FILE_ROW, total_bytes)
+                    .row([FILE_ROW, NARROW_FILE_ROW], total_bytes)
                     .with_message(neutral::text(&file))
                     .with_position(resumed_bytes);
                 self.files.insert(file, row);
@@ -119,7 +123,8 @@ impl Rows {
         total.set_message(format!("{} of {} files", self.verified, self.planned));
     }
 
-    fn row(&self, template: &str, bytes: u64) -> ProgressBar {
+    fn row(&self, [wide, narrow]: [&str; 2], bytes: u64) -> ProgressBar {
+        let template = if Term::stderr().size().1 < WIDE_COLUMNS { narrow } else { wide };
         let style =
             ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
         self.region

@@ -1,16 +1,24 @@
 //! `emelex hub`
 
+mod auth;
+mod search;
+
 use anyhow::{Context, Result};
 use clap::Subcommand;
 use emelex::Emelex;
-use emelex::model::{self, DownloadOptions, Models, Selector};
-use serde_json::json;
+use emelex::hub::{Presence, RemoteModel};
+use emelex::model::{self, DownloadOptions, Fit, Models, Selector};
+use serde_json::{Value, json};
 
-use crate::terminal::{Terminal, size, table};
+use crate::terminal::{Terminal, cards, size, table};
 use crate::{interrupt, record, select};
 
 #[derive(Subcommand)]
 pub enum Hub {
+    /// Find models that use tools and fit this machine
+    Search(search::Search),
+    /// List the filters that `hub search --require` takes
+    Capabilities,
     /// Say what a model is and whether it fits, without fetching its weights
     Inspect {
         /// [NAMESPACE/]REPO[:QUANT][@COMMIT]
@@ -26,22 +34,26 @@ pub enum Hub {
         #[arg(long)]
         ignore_fit: bool,
     },
+    /// Manage the stored token
+    #[command(subcommand)]
+    Auth(auth::Auth),
 }
 
 impl Hub {
     pub fn run(self, emelex: &Emelex, terminal: Terminal) -> Result<()> {
         let models = emelex.models()?;
         match self {
+            Self::Search(command) => command.run(emelex, terminal),
+            Self::Capabilities => search::capabilities(terminal),
+            Self::Auth(command) => command.run(emelex, terminal),
             Self::Inspect { model } => inspect(&models, terminal, &model),
             Self::Download { model, ignore_fit } => {
-                // A reader that has gone shows again in the last record, and should not undo the download.
-                let emit = |terminal: Terminal, record: &_| drop(terminal.record(record));
                 let snapshot = select::download(
                     &models,
                     terminal,
                     &model,
                     &DownloadOptions { ignore_fit },
-                    emit,
+                    select::to_stdout,
                 )?;
                 super::models::installed(terminal, &snapshot)
             }
@@ -70,7 +82,8 @@ fn inspect(models: &Models, terminal: Terminal, model: &Selector) -> Result<()> 
         }
         Err(error) => return Err(error.into()),
     };
-    let is_installed = models.resolve(&remote.id).is_ok();
+    let is_installed = models.presence(&remote.id) == Presence::Installed;
+    let speed = models.decode_speed(description).map_or("unknown".into(), cards::speed);
     let capabilities: Vec<_> = description.capabilities.iter().map(ToString::to_string).collect();
     let rows = [
         ["Snapshot", &remote.id.to_string()],
@@ -86,9 +99,23 @@ fn inspect(models: &Models, terminal: Terminal, model: &Selector) -> Result<()> 
         ],
         ["Context", &format!("{} tokens declared", description.declared_context)],
         ["Fits", &verdict],
+        ["Decoding", &speed],
         ["Capabilities", &capabilities.join(" ")],
     ]
     .map(|row| row.map(String::from));
-    let fields = json!({"id": remote.id, "download_bytes": remote.download_bytes, "installed": is_installed, "fits": fits, "fit": fit});
-    terminal.result(&record("hub_model", [fields, json!(description)]), table(&rows))
+    terminal.result(&model_record(models, &remote, &fit, fits), table(&rows))
+}
+
+fn model_record(models: &Models, remote: &RemoteModel, fit: &Fit, fits: bool) -> Value {
+    let status = models.presence(&remote.id);
+    let fields = json!({
+        "id": remote.id,
+        "download_bytes": remote.download_bytes,
+        "installed": status == Presence::Installed,
+        "status": status,
+        "fits": fits,
+        "fit": fit,
+        "estimated_decode_tokens_per_second": models.decode_speed(&remote.description),
+    });
+    record("hub_model", [fields, json!(remote.description)])
 }

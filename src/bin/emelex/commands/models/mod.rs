@@ -1,18 +1,23 @@
 //! `emelex model` and `emelex models`
 
+mod upkeep;
+
 use std::num::ParseIntError;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
-use clap::Subcommand;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Subcommand};
 use emelex::Emelex;
 use emelex::model::{DownloadOptions, Listing, ModelRef, Selector, Snapshot, SnapshotId};
 use serde_json::{Value, json};
 
 use crate::select;
 use crate::terminal::{Terminal, size, table};
+
+/// A training folder may hold thousands of other files.
+const MAX_LEFTOVERS_SHOWN: usize = 10;
 
 #[derive(Subcommand)]
 pub enum Model {
@@ -23,7 +28,20 @@ pub enum Model {
         /// The name to give it [default: that of the folder or file]
         #[arg(long)]
         name: Option<String>,
+        #[command(flatten)]
+        mode: ImportMode,
     },
+}
+
+#[derive(Args)]
+#[group(multiple = false)]
+pub struct ImportMode {
+    /// Delete the model's source files once the copy is installed
+    #[arg(long = "move")]
+    moves: bool,
+    /// Leave the files where they are, and hash them before each use
+    #[arg(long)]
+    symlink: bool,
 }
 
 #[derive(Subcommand)]
@@ -36,6 +54,8 @@ pub enum Models {
         name: String,
         /// The folder or GGUF file
         path: PathBuf,
+        #[command(flatten)]
+        mode: ImportMode,
     },
     /// Show or set the model that is used when none is named
     Default {
@@ -46,10 +66,28 @@ pub enum Models {
         #[arg(long, conflicts_with = "model")]
         clear: bool,
     },
+    /// Fetch the latest commit of Hub models; files that did not change are shared
+    Update {
+        /// An installed model [default: each that came from the Hub]
+        #[arg(value_name = "REF")]
+        model: Option<ModelRef>,
+        /// Fetch it even if it does not fit this machine
+        #[arg(long)]
+        ignore_fit: bool,
+    },
+    /// Delete paused downloads, and replaced Hub snapshots that nothing uses
+    Gc {
+        /// Only say what would go
+        #[arg(long)]
+        dry_run: bool,
+    },
     /// Delete a snapshot
     Remove {
         /// Its whole id, as `models list` prints it
         snapshot: SnapshotId,
+        /// Even if stored Sessions use it; they cannot go on until it is installed again
+        #[arg(long)]
+        force: bool,
     },
     /// Hash a model's files and compare them with its manifest
     Verify {
@@ -82,8 +120,8 @@ pub enum Models {
 
 impl Model {
     pub fn run(self, emelex: &Emelex, terminal: Terminal) -> Result<()> {
-        let Self::Import { path, name } = self;
-        import(emelex, terminal, &path, name.as_deref())
+        let Self::Import { path, name, mode } = self;
+        import(emelex, terminal, &path, name.as_deref(), &mode)
     }
 }
 
@@ -92,10 +130,20 @@ impl Models {
         let models = emelex.models()?;
         match self {
             Self::List => list(emelex, terminal),
-            Self::Import { name, path } => import(emelex, terminal, &path, Some(&name)),
+            Self::Import { name, path, mode } => {
+                import(emelex, terminal, &path, Some(&name), &mode)
+            }
+            Self::Update { model, ignore_fit } => {
+                upkeep::update(&models, terminal, model.as_ref(), &DownloadOptions { ignore_fit })
+            }
+            Self::Gc { dry_run } => upkeep::collect_garbage(&models, terminal, dry_run),
             Self::Default { model, clear } => default(emelex, terminal, model, clear),
-            Self::Remove { snapshot } => {
-                models.remove(&snapshot)?;
+            Self::Remove { snapshot, force } => {
+                if force {
+                    models.remove_despite_sessions(&snapshot)?
+                } else {
+                    models.remove(&snapshot)?
+                }
                 terminal.result(
                     &json!({"type": "removed", "id": snapshot}),
                     format!("Removed {snapshot}"),
@@ -170,13 +218,29 @@ pub fn verify(
     Ok(failures)
 }
 
-fn import(emelex: &Emelex, terminal: Terminal, path: &Path, name: Option<&str>) -> Result<()> {
+fn import(
+    emelex: &Emelex,
+    terminal: Terminal,
+    path: &Path,
+    name: Option<&str>,
+    mode: &ImportMode,
+) -> Result<()> {
+    let models = emelex.models()?;
     let spinner = terminal.spinner(&format!("Importing {}", path.display()));
-    let snapshot = emelex
-        .models()?
-        .import(path, name)
-        .with_context(|| format!("cannot import {}", path.display()))?;
+    let alone = |snapshot| (snapshot, Vec::new());
+    let outcome = match mode {
+        ImportMode { moves: true, .. } => models.import_moving(path, name),
+        ImportMode { symlink: true, .. } => models.link(path, name).map(alone),
+        _ => models.import(path, name).map(alone),
+    };
     drop(spinner);
+    let (snapshot, left) = outcome.with_context(|| format!("cannot import {}", path.display()))?;
+    for leftover in left.iter().take(MAX_LEFTOVERS_SHOWN) {
+        terminal.warn(format!("{} stays: {}", leftover.path.display(), leftover.reason));
+    }
+    if left.len() > MAX_LEFTOVERS_SHOWN {
+        terminal.warn(format!("{} more files stay", left.len() - MAX_LEFTOVERS_SHOWN));
+    }
     installed(terminal, &snapshot)
 }
 
@@ -186,11 +250,15 @@ fn list(emelex: &Emelex, terminal: Terminal) -> Result<()> {
     for problem in &listing.problems {
         terminal.warn(problem);
     }
-    let default =
-        emelex.config().default_model.as_ref().and_then(|default| models.resolve(default).ok());
+    // Resolving would hash a linked model.
+    let default = listing.snapshots.iter().find(|snapshot| match &emelex.config().default_model {
+        Some(Selector::Newest(model)) => snapshot.id().model() == model,
+        Some(Selector::Exact(id)) => snapshot.id() == id,
+        None => false,
+    });
     let mut rows = vec![["SNAPSHOT", "SIZE", "FAMILY", "WEIGHTS", ""].map(String::from)];
     for snapshot in &listing.snapshots {
-        let is_default = default.as_ref().is_some_and(|default| default.id() == snapshot.id());
+        let is_default = default.is_some_and(|default| default.id() == snapshot.id());
         let description = models
             .describe(snapshot)
             .inspect_err(|error| terminal.warn(format!("{}: {error}", snapshot.id())))
@@ -204,16 +272,17 @@ fn list(emelex: &Emelex, terminal: Terminal) -> Result<()> {
         let (family, weights) = description
             .map(|description| (description.family, description.weights))
             .unwrap_or_default();
+        let marks = [is_default.then_some("default"), snapshot.link_target().map(|_| "linked")];
         rows.push([
             snapshot.id().to_string(),
             size(snapshot.bytes()),
             family,
             weights,
-            if is_default { "default" } else { "" }.into(),
+            marks.into_iter().flatten().collect::<Vec<_>>().join(", "),
         ]);
     }
     if listing.snapshots.is_empty() {
-        terminal.note("No model is installed. `emelex hub download REPO` or `emelex model import PATH` installs one.");
+        terminal.note("No model is installed. `emelex hub search` or `emelex model import PATH` installs one.");
     } else if !terminal.json {
         terminal.text(&(table(&rows) + "\n"))?;
     }
@@ -248,6 +317,7 @@ fn snapshot_fields(snapshot: &Snapshot) -> Value {
         "id": snapshot.id(),
         "model": snapshot.id().model(),
         "path": snapshot.path().to_string_lossy(),
+        "linked": snapshot.link_target().is_some(),
         "bytes": snapshot.bytes(),
         "installed_at_ms": snapshot.installed_at_ms(),
     })
