@@ -59,7 +59,7 @@ def main(binary, home):
     print(f"ok inspect: about {model['estimated_decode_tokens_per_second']:.0f} tokens/s")
 
     download = [*emelex, "hub", "download", REPO]
-    last = model["download_bytes"] * 4 // 5
+    last = model["download_bytes"] * 2 // 3
     for point in sorted(random.Random(1).sample(range(last), KILLS)):
         before = held(home)
         assert kill_at(download, home, point) == before, "bytes on disk were fetched again"

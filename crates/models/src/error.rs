@@ -57,7 +57,7 @@ pub enum Error {
         size(fit.needed_bytes()), size(fit.residency_bytes), size(fit.state_bytes), fit.context_tokens, size(fit.available_bytes), ways_to_fit(fit)
     )]
     DoesNotFit { fit: Fit, device: String },
-    #[error("{}: {cause}", path.display())]
+    #[error("{}: {cause}{}", path.display(), way_on(cause))]
     Io { path: PathBuf, cause: io::Error },
     #[error(transparent)]
     Hub(#[from] HubError),
@@ -84,6 +84,15 @@ impl<T> AtPath<T> for io::Result<T> {
 
 fn size(bytes: u64) -> String {
     ByteSize(bytes).display().si().to_string()
+}
+
+fn way_on(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+            "; free some room and run the command again, which resumes a download"
+        }
+        _ => "",
+    }
 }
 
 fn install_command(model: &ModelRef) -> &'static str {
