@@ -293,7 +293,9 @@ impl Jobs {
         job.ended = (!job.is_live()).then(Timestamp::now);
         let changed =
             old.is_none_or(|old| old.outcome.state != job.outcome.state).then(|| job.clone());
-        if self.is_owner {
+        // Why a job is still queued changes often, and is not worth a write to the disk.
+        let is_news = changed.is_some() || old.is_some_and(|old| old.runner != job.runner);
+        if self.is_owner && is_news {
             save(&self.folder, &job)?;
         }
         match place {

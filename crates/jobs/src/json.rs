@@ -37,11 +37,12 @@ pub fn line_of(text: &str, field: &str) -> Option<usize> {
     let text = text.trim_start_matches('\u{feff}');
     let mut value = text;
     for step in field.split(['.', '[']) {
-        let inner: &RawValue = match step.strip_suffix(']') {
+        let inner = match step.strip_suffix(']') {
             Some(index) => {
-                *serde_json::from_str::<Vec<_>>(value).ok()?.get(index.parse::<usize>().ok()?)?
+                let items: Vec<&RawValue> = serde_json::from_str(value).ok()?;
+                items.into_iter().nth(index.parse().ok()?)?
             }
-            None => *serde_json::from_str::<HashMap<String, _>>(value).ok()?.get(step)?,
+            None => serde_json::from_str::<HashMap<String, &RawValue>>(value).ok()?.remove(step)?,
         };
         value = inner.get();
     }

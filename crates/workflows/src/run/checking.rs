@@ -48,9 +48,9 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Takes back what a turn may have done to the things that judge it.
-    pub(super) fn undo_tampering(&mut self) -> Result<()> {
-        self.restore_scripts()?;
+    /// Takes back what a turn may have done to the things that judge it. Gives the scripts put back.
+    pub(super) fn undo_tampering(&mut self) -> Result<Vec<String>> {
+        let restored = self.restore_scripts()?;
         if self.state.plan.is_some()
             && (self.assistant.provider.is_external() || !self.site.sandbox.is_confined())
         {
@@ -62,7 +62,7 @@ impl Run<'_> {
             );
         }
         self.state.is_agent_active = false;
-        Ok(())
+        Ok(restored)
     }
 
     /// Takes in what the user has done to the scripts, or released, while the run was stopped.
@@ -103,7 +103,7 @@ impl Run<'_> {
         Vault { store: &self.store, workspace: &self.files }
     }
 
-    fn restore_scripts(&mut self) -> Result<bool> {
+    fn restore_scripts(&mut self) -> Result<Vec<String>> {
         let mut restored = Vec::new();
         for check in self.state.tasks.values().flat_map(|task| &task.checks) {
             for (path, hash) in self.vault().changed(check) {
@@ -120,7 +120,7 @@ impl Run<'_> {
                     .report(Event::warning(format!("the changed version is {}", it.display())))
             });
         }
-        Ok(!restored.is_empty())
+        Ok(restored.iter().map(|(path, _)| path.display().to_string()).collect())
     }
 
     /// Gives a note for each check that fails.
@@ -131,7 +131,7 @@ impl Run<'_> {
             let command = self.state.task(task).checks[at].command.clone();
             let (succeeded, output) = self.site.run(&command, &self.assistant.cancel)?;
             // Another task's job may have swapped a script meanwhile.
-            let passed = !self.restore_scripts()? && succeeded;
+            let passed = self.restore_scripts()?.is_empty() && succeeded;
             self.state.task(task).checks[at].passed = Some(passed);
             notes.extend((!passed).then(|| format!("The check `{command}` failed:\n{output}")));
             self.assistant.report(Event::Checked { task: task.into(), command, passed, output });

@@ -27,7 +27,7 @@ impl Run<'_> {
         let (iteration, of) = (owner.turn - state.earlier_turns, self.workflow.turns_per_task());
         self.assistant.report(Event::IterationStarted { task: task.id.clone(), iteration, of });
 
-        let mut failures = 0;
+        let (mut failures, mut restored) = (0, Vec::new());
         let (answer, told) = loop {
             let (prompt, told) = self.prompt(task, &owner)?;
             let (folder, place) = self.archive();
@@ -58,7 +58,7 @@ impl Run<'_> {
                 log,
             );
             self.desk.serve(None);
-            self.undo_tampering()?;
+            restored.extend(self.undo_tampering()?);
             match answer {
                 Ok(answer) => break (Ok(answer), told),
                 Err(Error::Agent(
@@ -79,6 +79,10 @@ impl Run<'_> {
         notes.extend(
             answer.as_ref().err().map(|error| format!("Your last turn was cut short: {error}.")),
         );
+        // Named beforehand, these files would draw a small model to them.
+        notes
+            .push(prompts::list("Checks call these files, so your changes were undone", &restored));
+        notes.retain(|note| !note.is_empty());
         let has_jobs = !self.jobs(|job| job.owner == owner).is_empty();
         let (now, state) = (Timestamp::now(), self.state.task(&task.id));
         (state.turns, state.is_turn_open, state.turn_ended) = (owner.turn, false, Some(now));
@@ -110,14 +114,9 @@ impl Run<'_> {
             None => task.prompt_markdown.clone(),
         });
         let commands: Vec<_> = state.checks.iter().map(|check| check.command.clone()).collect();
-        let scripts = state.checks.iter().flat_map(|check| check.scripts.keys());
         parts.push(prompts::list(
             "The task is complete only when these commands succeed",
             &commands,
-        ));
-        parts.push(prompts::list(
-            "These files are fixed; do not change them",
-            &scripts.map(|it| it.display().to_string()).collect::<Vec<_>>(),
         ));
         if state.turns > 0 {
             let progress = Memory::read(&self.files)

@@ -36,7 +36,10 @@ fn a_check_script_cannot_be_rewritten_and_the_cap_gives_the_reason() {
     let mut workflow = rig.workflow(Kind::Loop);
     (workflow.checks, workflow.max_iterations) = (vec!["sh check.sh".into()], 1);
     let ran = run(&workflow, [shell("echo true >inner.sh; echo work >partial"), text(DONE)]);
-    assert_has(&ran.summary().failures[0], &["limit of 1 iterations", "`sh check.sh` failed"]);
+    assert_has(
+        &ran.summary().failures[0],
+        &["limit of 1 iterations", "undone:\n- inner.sh", "`sh check.sh` failed"],
+    );
     assert_eq!(
         (rig.read("inner.sh"), rig.sh("git show HEAD:partial")),
         ("test -e out".into(), "work".into())
