@@ -87,17 +87,17 @@ def resident_megabytes(server: Server) -> float:
     return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(server.process.pid)])) / 1024
 
 
-def fill_word_tables(server: Server) -> None:
-    """The tokenizer has a table of 2.5 MB for each of the threads that use it at once. Short
-    prompts seldom overlap, so they would take the whole run to fill the last ones."""
-    words = "".join(random.Random(0).choices("abcdef ", k=500_000))
-    body = {"messages": [{"role": "user", "content": words}]}
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda _: server.fetch("/v1/messages/count_tokens", body), range(16)))
+def fill_word_table(server: Server) -> None:
+    """The tokenizer remembers a million tokens of words, and then starts again. The clients' short
+    prompts would take much of the run to get there."""
+    rng = random.Random(0)
+    for _ in range(100):
+        message = {"role": "user", "content": "".join(rng.choices("abcdef ", k=20_000))}
+        server.fetch("/v1/messages/count_tokens", {"messages": [message]})
 
 
 def soak(server: Server, seconds: float) -> None:
-    fill_word_tables(server)
+    fill_word_table(server)
     deadline, memory = time.monotonic() + seconds, []
     with ThreadPoolExecutor(lane_model.LANES) as pool:
         clients = [pool.submit(client, server, lane, deadline) for lane in range(lane_model.LANES)]

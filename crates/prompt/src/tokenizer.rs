@@ -1,6 +1,7 @@
 //! Text to token ids, and token ids to bytes.
 
 use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
 
 use serde_json::Value;
 use tokenizers::pipeline::Model;
@@ -16,6 +17,9 @@ pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
     added: BTreeMap<u32, Added>,
     byte_level: bool,
+    /// Held while encoding. The library keeps another table of words for each thread that encodes at
+    /// once, and each grows to 6 MB and is never freed.
+    turn: Mutex<()>,
 }
 
 struct Added {
@@ -33,7 +37,7 @@ impl Tokenizer {
             .map(|(id, token)| (id, Added { spelling: token.content, special: token.special }))
             .collect();
         let byte_level = matches!(inner.get_model(), Model::BPE(model) if model.is_byte_level());
-        Ok(Self { inner, added, byte_level })
+        Ok(Self { inner, added, byte_level, turn: Mutex::default() })
     }
 
     /// Encodes a document: the tokenizer adds its start token, if it has one and the text does not
@@ -53,6 +57,7 @@ impl Tokenizer {
     }
 
     fn run(&self, text: &str, options: EncodeOptions) -> Result<Vec<u32>> {
+        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
         let mut tokens = Vec::new();
         let encoded = self.inner.encode_into(
             text,

@@ -23,7 +23,7 @@ use crate::terminal::Terminal;
 
 const KEY_VARIABLE: &str = "EMELEX_API_KEY";
 const KEY_FILE: &str = "api_key";
-/// They parse, tokenize and load. Each keeps a heap and a tokenizer's tables, so more only take memory.
+/// They parse, tokenize and load. Each keeps a heap of its own, so more only take memory.
 const WORKER_THREADS: usize = 4;
 /// The lines that may wait for a log that nobody reads. Later ones are dropped.
 const LOG_BACKLOG: usize = 1024;
