@@ -156,6 +156,8 @@ impl Folder {
             Ok(())
         };
         write().map_err(|error| self.fault(error))?;
+        // It may have replaced a damaged file of the same name.
+        self.index.remove(&name);
         self.prune(limit);
         self.refresh();
         Ok(())

@@ -24,6 +24,8 @@ impl Cache {
         if prefix.len() < known + LEAST_GAIN {
             return;
         }
+        // Before the file is opened, or its conversation could be forgotten in between.
+        let made = SystemTime::now();
         folder.refresh();
         let offers = folder.sequences().map(|held| (self.reach.usable(held, prefix), held));
         let mut offers: Vec<(usize, Vec<u32>)> = offers
@@ -39,8 +41,7 @@ impl Cache {
             if let Some((state, owner)) =
                 self.folder.as_mut().and_then(|folder| folder.read(program, &tokens))
             {
-                return self
-                    .insert(state, Contents { tokens: &tokens, owner, made: SystemTime::now() });
+                return self.insert(state, Contents { tokens: &tokens, owner, made });
             }
         }
     }
@@ -64,7 +65,7 @@ impl Cache {
         chosen.sort_by_key(|entry| Reverse((entry.used, entry.tokens.len())));
         let mut room = folder.limit();
         chosen.retain(|entry| room.checked_sub(entry.bytes).map(|left| room = left).is_some());
-        for Entry { tokens, state, bytes, owner, .. } in chosen.into_iter().rev() {
+        for Entry { tokens, state, bytes, owner, made, .. } in chosen.into_iter().rev() {
             let reach = self.reach;
             let saved =
                 folder.sequences().map(|held| reach.usable(held, tokens)).max().unwrap_or(0);
@@ -72,6 +73,8 @@ impl Cache {
                 continue;
             }
             match folder.write(program, *state, tokens, *owner, *bytes, is_work) {
+                // Saving takes seconds, and whoever forgot it meanwhile found no file to delete.
+                _ if folder.is_forgotten(*owner, *made) => folder.remove_if(|held| held == tokens),
                 Ok(()) => folder.remove_if(|held| {
                     held != tokens
                         && reach.usable(tokens, held) + least_gain(held, IDLE_SHARE) > held.len()

@@ -27,6 +27,12 @@ fn counting(from: u32, count: u32) -> Request {
     tokens(&Vec::from_iter(from..from + count), options)
 }
 
+fn named(from: u32, name: &str) -> Request {
+    let mut request = counting(from, 70);
+    request.options.conversation = Some(name.into());
+    request
+}
+
 fn cached(rig: Rig, request: Request) -> usize {
     once(rig, request).completion.usage.cached_tokens
 }
@@ -156,11 +162,6 @@ fn an_idle_engine_saves_without_being_dropped() {
 fn a_forgotten_conversation_leaves_the_disk_and_is_not_saved_again() {
     let folder = tempfile::tempdir().unwrap();
     let dense = |key| rig(Kind::Dense, folder.path(), key, None);
-    let named = |from, name: &str| {
-        let mut request = counting(from, 70);
-        request.options.conversation = Some(name.into());
-        request
-    };
     once(dense("a"), named(0, "gone"));
     once(dense("b"), named(0, "gone"));
     once(dense("a"), named(1, "kept"));
@@ -174,6 +175,40 @@ fn a_forgotten_conversation_leaves_the_disk_and_is_not_saved_again() {
     // The name may be used again.
     assert_eq!(cached(dense("a"), named(0, "gone")), 69);
     DiskCache::forget(&folder.path().join("absent"), "gone").unwrap();
+}
+
+#[test]
+fn a_conversation_that_is_forgotten_during_a_save_is_left_out_alone() {
+    for names in [["gone", "kept"], ["kept", "gone"]] {
+        let folder = tempfile::tempdir().unwrap();
+        let dense = || rig(Kind::Dense, folder.path(), "a", None);
+        let (mut saving, mut path) = (dense(), Some(folder.path().to_owned()));
+        saving.on_export = Box::new(move || {
+            path.take().into_iter().for_each(|path| DiskCache::forget(&path, "gone").unwrap());
+        });
+        let (engine, _) = saving.start();
+        let requests = [0, 1].map(|from| named(from, names[from as usize]));
+        let replies = requests.clone().map(|request| engine.submit(request).unwrap());
+        replies.into_iter().for_each(|reply| drop(reply.blocking_reply().unwrap()));
+        drop(engine);
+        let hits = requests.map(|request| cached(dense(), request));
+        assert_eq!(hits, names.map(|name| if name == "kept" { 69 } else { 0 }), "{names:?}");
+    }
+}
+
+#[test]
+fn a_file_with_damaged_tokens_is_replaced_once() {
+    let folder = tempfile::tempdir().unwrap();
+    let dense = || rig(Kind::Dense, folder.path(), "a", None);
+    once(dense(), counting(0, 70));
+    fs::write(&files(folder.path())[0], "torn").unwrap();
+    let (mut saving, (sender, exports)) = (dense(), flume::unbounded());
+    saving.on_export = Box::new(move || sender.send(()).unwrap());
+    let (engine, _) = saving.start();
+    run(&engine, counting(0, 70));
+    exports.recv().unwrap();
+    drop(engine);
+    assert_eq!((exports.len(), cached(dense(), counting(0, 70))), (0, 69));
 }
 
 #[test]

@@ -122,6 +122,8 @@ pub struct Rig {
     pub settings: Settings,
     pub runs_ahead: bool,
     pub hook: Hook,
+    /// Runs before each state is written.
+    pub on_export: Box<dyn FnMut() + Send>,
     pub seen: Arc<Mutex<Seen>>,
 }
 
@@ -148,6 +150,7 @@ impl Rig {
             settings,
             runs_ahead: false,
             hook: Box::new(|_| Ok(())),
+            on_export: Box::new(|| {}),
             seen: Arc::default(),
         }
     }
@@ -211,6 +214,7 @@ impl Program for Rig {
     }
 
     fn export(&mut self, state: StateId, sink: &mut dyn Write) -> Result<()> {
+        (self.on_export)();
         self.inner.export(state, sink)
     }
 
