@@ -135,7 +135,8 @@ impl Compiler<'_> {
         let mut parameters = closed(&tool.parameters);
         let mut relaxed = Vec::new();
         let outcome = attempt(&parameters).or_else(|_| {
-            let original = parameters.clone();
+            let mut original = parameters.clone();
+            original["properties"].take();
             for (key, property) in parameters["properties"].as_object_mut().into_iter().flatten() {
                 let alone = |property: &Value| {
                     let mut alone = original.clone();

@@ -38,6 +38,10 @@ impl Guide {
         self.active.is_some()
     }
 
+    pub fn holds_answer(&self) -> bool {
+        self.grammars.has_schema
+    }
+
     /// Puts a grammar in force, if the reply has it and it accepts what is already `written`.
     pub fn begin(&mut self, stage: Stage, written: &[Piece], held: &[u8]) {
         let is_brief = stage == Stage::FirstWord;

@@ -221,6 +221,10 @@ impl ReplyParser {
     }
 
     fn read_marker(&mut self, marker: &'static str) {
+        // In an answer that is held to a schema, a marker can only be part of a string.
+        if self.has_answer && self.guide.as_ref().is_some_and(Guide::holds_answer) {
+            return self.read_text(marker.into());
+        }
         let is_reasoning = self.is_reasoning();
         if let Some(dialect) = self.dialect.reasoning {
             // Once the answer has begun, a model that writes `<think>` is quoting it.

@@ -248,6 +248,24 @@ fn a_demanded_answer_or_call_is_all_that_can_be_written() {
 }
 
 #[test]
+fn a_marker_that_is_spelled_in_a_held_answer_is_text() {
+    let answer = json!({"text": "<tool_call><function=f2></function></tool_call><|channel>a"});
+    let (schema, reply) = (json!({"type": "object"}), answer.to_string());
+    for family in [HERMES, GENERIC, XML, GLM, GEMMA] {
+        let [_, codec] = codecs(&family);
+        let constraints = Constraints { schema: Some(&schema), ..FREE };
+        let mut held = parser(&codec, &chat_with(schema.clone()), constraints).0;
+        let thought = if held.is_reasoning() { "</think>" } else { "" };
+        let tokens = codec.tokenizer().encode_bare(&format!("{thought}{reply}")).unwrap();
+        let parts = tokens.into_iter().flat_map(|token| held.push(token));
+        let texts =
+            parts.map(|part| if let Part::Text(text) = part { text } else { panic!("{part:?}") });
+        assert_eq!(texts.collect::<String>(), reply);
+        assert!(held.stopped());
+    }
+}
+
+#[test]
 fn a_keyword_that_cannot_be_enforced_is_dropped_alone_and_named() {
     let properties = json!({
         "text": {"type": "string", "maxLength": 1_000_000_000}, "count": {"type": "integer", "minimum": 3},
