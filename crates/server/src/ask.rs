@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use emelex_engine::{Engine, Prompt, Request};
-use emelex_prompt::Codec;
+use emelex_prompt::{Codec, Message};
 
 use crate::error::{Error, Kind, Result, blocking};
 use crate::pool::Lease;
 use crate::server::Shared;
 
-/// Tokenizing takes about a second a megabyte, so a prompt far beyond the context is refused by
-/// its size. Real text has about four bytes a token.
+/// Requests take turns at the tokenizer, so a prompt far beyond the context is refused by its size.
+/// Real text has about four bytes a token.
 const MAX_BYTES_PER_TOKEN: usize = 32;
 const ALWAYS_TOKENIZED_BYTES: usize = 1 << 20;
 
@@ -56,10 +56,21 @@ pub(crate) fn codec(engine: &Engine) -> Result<&Arc<Codec>> {
     engine.codec().ok_or_else(|| Error::new(Kind::Invalid, emelex_prompt::Error::NoTokenizer))
 }
 
+/// Reasoning does not count, since templates may drop it.
 fn text_bytes(prompt: &Prompt) -> usize {
+    // Even an empty message takes a token.
+    let size = |message: &Message| {
+        MAX_BYTES_PER_TOKEN + message.content.len() + json_bytes(&message.tool_calls)
+    };
     match prompt {
-        Prompt::Chat(chat) => chat.messages.iter().map(|message| message.content.len()).sum(),
+        Prompt::Chat(chat) => {
+            chat.messages.iter().map(size).sum::<usize>() + json_bytes(&chat.tools)
+        }
         Prompt::Text(text) => text.len(),
         Prompt::Tokens(_) => 0,
     }
+}
+
+fn json_bytes(items: &[impl serde::Serialize]) -> usize {
+    items.iter().flat_map(serde_json::to_vec).map(|json| json.len()).sum()
 }

@@ -138,6 +138,20 @@ fn an_overflow_is_refused_with_both_counts() {
 }
 
 #[test]
+fn a_huge_prompt_is_refused_uncounted_wherever_its_bulk_lies() {
+    let (rig, bulk) = (Rig::new(), "x".repeat(2 << 20));
+    let call = json!({"id": "1", "function": {"name": "f", "arguments": {"text": bulk}}});
+    for fields in [
+        json!({"messages": [{"role": "assistant", "tool_calls": [call]}]}),
+        json!({"messages": vec![json!({"role": "tool", "tool_call_id": "1"}); 33_000]}),
+        json!({"tools": [{"type": "function", "function": {"name": "f", "description": bulk}}]}),
+    ] {
+        let error = refusal(rig.post(CHAT, &with(&saying("Hi"), fields)), CHAT, 400);
+        assert!(error["message"].as_str().unwrap().contains(" bytes > 2000 maximum"), "{error}");
+    }
+}
+
+#[test]
 fn a_full_queue_gets_429_and_empties_again() {
     let setup = Setup { queue: 2, ..Setup::default() };
     let (rig, closed) = (setup.start(), setup.gate.write().unwrap());
