@@ -172,3 +172,16 @@ fn mcp_tools_need_approval_and_get_only_the_secrets_named() {
     home.run("resume Go --approve-all").succeeds();
     assert_eq!(script.last_heard(), "open a/");
 }
+
+#[test]
+fn a_denied_change_does_not_print_the_secret_that_it_was_for() {
+    let append = || call("edit_file", json!({"path": ".env", "old_text": "", "new_text": "B=1"}));
+    let script = Script::of([append(), say("No."), append(), say("No.")]);
+    let home = script.home();
+    fs::write(home.work().join(".env"), "A=hunter2\n").unwrap();
+    for line in ["chat Go", "--json chat Go"] {
+        let outcome = home.run(line).succeeds();
+        let printed = format!("{}{}", outcome.stdout, outcome.stderr);
+        assert!(printed.contains("likely secret") && !printed.contains("hunter2"), "{printed}");
+    }
+}

@@ -38,6 +38,11 @@ pub enum Decision {
 pub trait Approver: Send + Sync {
     /// Decides on one call.
     async fn approve(&self, request: &ApprovalRequest) -> Decision;
+
+    /// Whether it may ever say yes. If not, previews leave out what needs approval to be read.
+    fn can_approve(&self) -> bool {
+        true
+    }
 }
 
 /// Approves every call.
@@ -59,6 +64,10 @@ impl Approver for ApproveAll {
 impl Approver for DenyAll {
     async fn approve(&self, _: &ApprovalRequest) -> Decision {
         Decision::Deny("it needs approval, and nobody is there to give it".into())
+    }
+
+    fn can_approve(&self) -> bool {
+        false
     }
 }
 

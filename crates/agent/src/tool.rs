@@ -36,6 +36,11 @@ pub struct Action {
 pub(crate) enum Preview {
     Arguments,
     Diff(String),
+    /// A change to a file that may not be read unapproved. One that will fail has no diff.
+    Private {
+        label: String,
+        diff: Option<String>,
+    },
     /// Text that is never shortened, so a call that is too long for it is denied.
     Whole(String),
 }
@@ -70,8 +75,8 @@ impl Action {
         Self { preview: Preview::Whole(text.into()), ..self }
     }
 
-    pub(crate) fn showing_diff(self, diff: String) -> Self {
-        Self { preview: Preview::Diff(diff), ..self }
+    pub(crate) fn preview(self, preview: Preview) -> Self {
+        Self { preview, ..self }
     }
 }
 

@@ -78,7 +78,7 @@ impl Agent {
         run: &'a mut Run<'_>,
     ) -> impl Future<Output = Result<Option<String>>> + Send + 'a {
         // The action cannot be shared between threads, so all that is needed of it is read first.
-        let request = approval_request(call, action);
+        let request = approval_request(call, action, self.approver.can_approve());
         let (cancel, report) = (run.cancel, &mut *run.report);
         async move {
             let request = match request {
@@ -116,25 +116,33 @@ impl Agent {
 }
 
 /// What to ask the approver, if anything, or why the call is denied without asking.
-fn approval_request(call: &ToolCall, action: &Action) -> ToolResult<Option<ApprovalRequest>> {
+fn approval_request(
+    call: &ToolCall,
+    action: &Action,
+    can_approve: bool,
+) -> ToolResult<Option<ApprovalRequest>> {
     let reason = match &action.verdict {
         Verdict::Allow => return Ok(None),
         Verdict::Deny(reason) => return Err(reason.clone()),
         Verdict::Ask(reason) => reason.clone(),
     };
     let arguments = Value::from(call.arguments.clone()).to_string();
-    let preview = match &action.preview {
-        Preview::Arguments => approval::bounded(arguments),
-        Preview::Diff(diff) => approval::bounded(diff.clone()),
+    let (preview, is_diff) = match &action.preview {
+        Preview::Arguments => (approval::bounded(arguments), false),
+        Preview::Diff(diff) => (approval::bounded(diff.clone()), true),
+        Preview::Private { diff: Some(diff), .. } if can_approve => {
+            (approval::bounded(diff.clone()), true)
+        }
+        // With nobody to approve it, a diff would only copy the file into a log.
+        Preview::Private { label, .. } => (label.clone(), false),
         Preview::Whole(_) if arguments.chars().count() > WHOLE_PREVIEW_CHARS => {
             return Err(format!(
                 "the user must see all of this call, and it is over {WHOLE_PREVIEW_CHARS} \
                 characters long. Split it into shorter calls"
             ));
         }
-        Preview::Whole(text) => text.clone(),
+        Preview::Whole(text) => (text.clone(), false),
     };
-    let is_diff = matches!(action.preview, Preview::Diff(_));
     Ok(Some(ApprovalRequest {
         id: call.id.clone(),
         name: call.name.clone(),

@@ -1,5 +1,6 @@
 //! Text files in the encodings that people save them in. What is read can be written back as it was.
 
+use std::collections::HashSet;
 use std::io;
 
 const BOM: &str = "\u{feff}";
@@ -32,6 +33,10 @@ impl Text {
         let (content, encoding) = match (bytes, str::from_utf8(bytes)) {
             ([0xff, 0xfe, rest @ ..] | [0xfe, 0xff, rest @ ..], _) => {
                 let (units, []) = rest.as_chunks() else { return Err(binary()) };
+                // UTF-32 begins with the same mark.
+                if units.contains(&[0, 0]) {
+                    return Err(binary());
+                }
                 let is_little_endian = bytes[0] == 0xff;
                 let unit = if is_little_endian { u16::from_le_bytes } else { u16::from_be_bytes };
                 let content = char::decode_utf16(units.iter().copied().map(unit));
@@ -58,10 +63,15 @@ impl Text {
                 Ok(BOM.encode_utf16().chain(content.encode_utf16()).flat_map(bytes).collect())
             }
             Encoding::Latin1 => {
-                let byte = |char: char| {
-                    u8::try_from(char).map_err(|_| {
-                        io::Error::other(format!("it is not UTF-8, and cannot hold `{char}`"))
-                    })
+                // The real encoding is not known, so neither are the bytes of a new character.
+                let known: HashSet<_> =
+                    self.content.chars().filter(|old| !old.is_ascii()).collect();
+                let byte = |char: char| match u8::try_from(char) {
+                    Ok(byte) if char.is_ascii() || known.contains(&char) => Ok(byte),
+                    _ => Err(io::Error::other(format!(
+                        "it is not UTF-8, so `{char}` cannot be added. Use ASCII, or convert the \
+                        file with iconv first"
+                    ))),
                 };
                 content.chars().map(byte).collect()
             }

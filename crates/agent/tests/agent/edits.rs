@@ -16,7 +16,7 @@ fn edits_keep_line_ends_encoding_and_mode() {
         ("x\r\na\r\nb\r\n".into(), "x\r\né\r\n1\r\n2\r\n".into()),
         ("x\r\ny\na\nb".into(), "x\r\ny\né\n1\n2".into()),
         ("\u{feff}a\nb\n".into(), "\u{feff}é\n1\n2\n".into()),
-        (b"\xfc\na\nb\n".into(), b"\xfc\n\xe9\n1\n2\n".into()),
+        (b"\xfc\xe9\na\nb\n".into(), b"\xfc\xe9\n\xe9\n1\n2\n".into()),
         (utf16("\u{feff}a\r\nb\r\n"), utf16("\u{feff}é\r\n1\r\n2\r\n")),
     ];
     let mut rig = Rig::new();
@@ -116,4 +116,19 @@ fn undo_goes_back_a_turn_at_a_time_and_spares_later_changes() {
     );
     rig.workspace.undo();
     assert_eq!(rig.read("a"), "0");
+}
+
+#[test]
+fn a_file_of_unknown_encoding_is_not_given_guessed_bytes() {
+    let cases: [(&[u8], &str); 3] = [
+        (b"caf\xc3\xa9 \xff\nx\n", "not UTF-8"),
+        (b"\xe4\xe0\nx\n", "not UTF-8"),
+        (b"\xff\xfe\0\0x\0\0\0", "not a text file"),
+    ];
+    let mut rig = Rig::new();
+    for (bytes, complaint) in cases {
+        rig.write("f", bytes);
+        assert_has(&edit(&mut rig, "x", "é"), &[complaint]);
+        assert_eq!(fs::read(rig.path("f")).unwrap(), bytes);
+    }
 }

@@ -33,9 +33,12 @@ fn nothing_outside_or_secret_is_read_unapproved() {
             ("read_file", json!({"path": path})),
             ("grep", json!({"pattern": "hunter", "path": path})),
             ("edit_file", json!({"path": path, "old_text": "guess", "new_text": "x"})),
+            ("edit_file", json!({"path": path, "old_text": "", "new_text": "x"})),
+            ("edit_file", json!({"path": path, "old_text": "guess", "new_text": "x".repeat(3000)})),
+            ("write_file", json!({"path": path, "content": "x"})),
         ];
         for (tool, arguments) in attempts {
-            assert!(rig.call(tool, arguments).starts_with("Error: Denied"), "{tool} {path}");
+            assert_has(&rig.call(tool, arguments), &["Error: Denied: it needs approval"]);
             assert!(!rig.asked[0].preview.contains("hunter2"));
         }
     }
@@ -47,6 +50,14 @@ fn nothing_outside_or_secret_is_read_unapproved() {
     assert!(!rig.call("find_files", json!({"pattern": "*"})).contains("private"));
     assert!(!system_prompt(&rig.workspace, &[], None).unwrap().contains("hunter2"));
     assert_eq!(rig.call("read_file", json!({"path": "../work/sub/plain"})), "hunter1");
+}
+
+#[test]
+fn whoever_can_approve_a_change_to_a_secret_sees_its_diff() {
+    let mut rig = Rig::new();
+    rig.write(".env", "A=1\n");
+    rig.call("edit_file", json!({"path": ".env", "old_text": "1", "new_text": "2"}));
+    assert_has(&rig.asked[0].preview, &["-A=1\n+A=2"]);
 }
 
 #[test]

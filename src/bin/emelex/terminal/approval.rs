@@ -38,6 +38,10 @@ impl Approver for Person {
             _ => Decision::Deny(format!("the user said no, and added: {}", answer.trim())),
         }
     }
+
+    fn can_approve(&self) -> bool {
+        can_ask(self.0)
+    }
 }
 
 pub fn can_ask(terminal: Terminal) -> bool {

@@ -14,6 +14,7 @@ use self::matching::Edit;
 use super::paths::{explain, locate};
 use super::spec;
 use super::text::Text;
+use crate::tool::Preview;
 use crate::workspace::Change;
 use crate::{
     Access, Action, Arguments, Context, Place, Tool, ToolResult, ToolSpec, Verdict, Workspace,
@@ -128,16 +129,19 @@ impl Target {
             }
             Ok((self.diff(&content), after, report))
         });
-        let (diff, after, report) = match (planned, self.workspace.judge(Access::Read(&self.place)))
-        {
+        let reading = self.workspace.judge(Access::Read(&self.place));
+        let private = |diff| Preview::Private { label: self.place.label.clone(), diff };
+        let is_private = reading != Verdict::Allow && self.bytes.is_some();
+        let (diff, after, report) = match (planned, reading) {
             (Ok(planned), _) => planned,
             (Err(problem), Verdict::Allow) => return Err(problem),
             // Even the reason for a miss tells something of the file.
             (Err(problem), verdict) => {
                 let action = Action::new(async { Err(problem) });
-                return Ok(action.verdict(verdict).showing(self.place.label));
+                return Ok(action.verdict(verdict).preview(private(None)));
             }
         };
+        let preview = if is_private { private(Some(diff)) } else { Preview::Diff(diff) };
         let Self { workspace, place, verdict, bytes: before, .. } = self;
         let (label, change) =
             (place.label.clone(), Change { turn: context.turn, place, before, after });
@@ -147,7 +151,7 @@ impl Target {
                 .map(|()| report)
                 .map_err(|error| explain(&workspace, &label, &error))
         });
-        Ok(action.verdict(verdict).showing_diff(diff))
+        Ok(action.verdict(verdict).preview(preview))
     }
 
     fn warn_of_loss(&self) -> String {
