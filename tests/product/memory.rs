@@ -150,3 +150,25 @@ fn a_newer_or_damaged_database_is_refused_untouched() {
         assert!(fs::read(&path).unwrap() == bytes);
     }
 }
+
+#[test]
+fn a_damaged_session_does_not_hold_back_the_rest_of_an_export() {
+    let script = Script::of([say("Sound."), say("Doomed.")]);
+    let home = script.home();
+    for line in ["chat first", "chat second", "memory knowledge add style Tabs."] {
+        home.run(line).succeeds();
+    }
+    sql(&home, "UPDATE messages SET json = replace(json, 'Doomed', 'Damned')");
+    let export = home.run("memory export").fails(1, &["damaged Sessions"]).stdout;
+    assert!(export.contains("Sound.") && export.contains("Tabs."), "{export}");
+}
+
+#[test]
+fn a_server_that_refuses_the_thinking_switch_is_asked_without_it() {
+    let refusal = Step::Status(400, "Unknown parameter: chat_template_kwargs");
+    let script = Script::of([say("Ok."), refusal, say(r#"{"facts": []}"#)]);
+    let home = script.home();
+    home.run("chat Go").succeeds();
+    assert_eq!(field(&home, "work", "distilled"), [1]);
+    assert_eq!(script.requests()[2]["chat_template_kwargs"], Value::Null);
+}

@@ -41,7 +41,7 @@ pub use model::{Delta, Endpoint, LanguageModel, OnDelta, Reply, Request, ask};
 pub use policy::{Access, Attended, Policy, Verdict};
 pub use reqwest::Url;
 pub use secrets::{drop_secret_variables, is_likely_secret};
-pub use summary::{pieces, summarize};
+pub use summary::{ask_briefly, pieces, summarize};
 /// Stops a turn or a reply, from any thread.
 pub use tokio_util::sync::CancellationToken as Cancel;
 pub use tool::{Action, Arguments, Context, Tool, ToolResult, parse};

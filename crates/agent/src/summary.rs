@@ -4,10 +4,11 @@ use std::fmt::Write;
 
 use crate::output::greatest;
 use crate::{
-    Cancel, Chat, Error, LanguageModel, Message, Options, Result, Role, Summary, Thinking,
-    Transcript, ask,
+    Cancel, Chat, Error, FinishReason, LanguageModel, Message, Options, Result, Role, Summary,
+    Thinking, Transcript, ask,
 };
 
+const MOST_REASONED_TOKENS: usize = 16_384;
 const INSTRUCTION: &str = "Summarize the conversation above, so that the work can go on from \
     your summary alone. Keep the user's goals and rules, the decisions, the exact file names, \
     commands and numbers, what is done, and what remains. Write only the summary.";
@@ -34,13 +35,34 @@ pub async fn summarize(
         let earlier =
             if text.is_empty() { text } else { format!("Summary of the start:\n{text}\n\n") };
         let prompt = format!("<conversation>\n{earlier}{piece}</conversation>\n\n{INSTRUCTION}");
-        let chat = Chat { thinking: Thinking::Off, ..Chat::new(vec![Message::user(prompt)]) };
-        text = ask(model, chat, options.clone(), cancel).await?.message.content.trim().into();
+        text = ask_briefly(model, prompt, options.clone(), cancel).await?.trim().into();
         if text.is_empty() {
             return Err(Error::EmptySummary);
         }
     }
     Ok(Summary { covers, text })
+}
+
+/// The answer to a prompt that holds one of the [`pieces`] of half a context, without reasoning.
+///
+/// A model that reasons all the same, and so runs out of tokens, is asked again with more.
+pub async fn ask_briefly(
+    model: &dyn LanguageModel,
+    prompt: String,
+    options: Options,
+    cancel: &Cancel,
+) -> Result<String> {
+    let chat = Chat { thinking: Thinking::Off, ..Chat::new(vec![Message::user(prompt)]) };
+    let mut reply = ask(model, chat.clone(), options.clone(), cancel).await?;
+    let has_reasoned = !reply.message.reasoning.is_empty() || reply.message.content.is_empty();
+    let max_tokens = Some((model.context_tokens() / 3).min(MOST_REASONED_TOKENS));
+    if reply.finish_reason == FinishReason::Length
+        && has_reasoned
+        && max_tokens > options.max_tokens
+    {
+        reply = ask(model, chat, Options { max_tokens, ..options }, cancel).await?;
+    }
+    Ok(reply.message.content)
 }
 
 /// Messages as plain text, in pieces of at most `tokens` each. Nothing is left out but reasoning.

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::wire::{self, Assembler};
 use super::{Delta, LanguageModel, OnDelta, Reply, Request};
-use crate::{Cancel, Error, Result, http};
+use crate::{Cancel, Error, Result, Thinking, http};
 
 const DEFAULT_CONTEXT: usize = 32_768;
 const DEFAULT_RETRIES: u32 = 6;
@@ -106,7 +106,23 @@ impl Endpoint {
         Self { retries, ..self }
     }
 
-    async fn persist(&self, body: String, report: OnDelta<'_>) -> Result<Reply> {
+    /// Summaries and Knowledge ask for no thinking, and must not fail where that cannot be asked.
+    async fn negotiate(&self, mut request: Request, report: OnDelta<'_>) -> Result<Reply> {
+        match self.persist(&request, report).await {
+            Err(Error::Endpoint(refusal))
+                if request.chat.thinking == Thinking::Off
+                    && refusal.contains(wire::THINKING_FIELD) =>
+            {
+                report(Delta::Warning("the endpoint has no switch to turn thinking off".into()));
+                request.chat.thinking = Thinking::Auto;
+                self.persist(&request, report).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn persist(&self, request: &Request, report: OnDelta<'_>) -> Result<Reply> {
+        let body = wire::request(&self.model, request).to_string();
         let origin = self.url.origin().ascii_serialization();
         let mut failures = 0;
         loop {
@@ -221,8 +237,7 @@ impl LanguageModel for Endpoint {
     }
 
     async fn reply(&self, request: Request, cancel: &Cancel, report: OnDelta<'_>) -> Result<Reply> {
-        let body = wire::request(&self.model, &request).to_string();
-        cancel.run_until_cancelled(self.persist(body, report)).await.ok_or(Error::Cancelled)?
+        cancel.run_until_cancelled(self.negotiate(request, report)).await.ok_or(Error::Cancelled)?
     }
 }
 

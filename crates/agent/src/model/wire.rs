@@ -6,6 +6,9 @@ use serde_json::{Value, json};
 use super::{Delta, OnDelta, Reply, Request};
 use crate::{Arguments, FinishReason, Message, Thinking, ToolCall, Usage};
 
+/// An extension of open servers, which others refuse.
+pub const THINKING_FIELD: &str = "chat_template_kwargs";
+
 /// Only what was set is sent, since strict servers refuse fields that they do not know.
 pub fn request(model: &str, Request { chat, options }: &Request) -> Value {
     let tools = chat.tools.iter().map(|tool| json!({"type": "function", "function": tool}));
@@ -35,7 +38,7 @@ pub fn request(model: &str, Request { chat, options }: &Request) -> Value {
             json!({"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}})
         }),
         "reasoning_effort": chat.variables.get("reasoning_effort"),
-        "chat_template_kwargs": (chat.thinking != Thinking::Auto)
+        THINKING_FIELD: (chat.thinking != Thinking::Auto)
             .then(|| json!({"enable_thinking": chat.thinking == Thinking::On})),
     }))
 }

@@ -1,4 +1,7 @@
-use emelex_agent::{Error, Message, Role, Toolbox, Transcript};
+use emelex_agent::{
+    Cancel, Error, FinishReason, LanguageModel, Message, OnDelta, Reply, Request, Result, Role,
+    Toolbox, Transcript, async_trait, summarize,
+};
 use serde_json::json;
 
 use crate::rig::{CONTEXT, Rig, assert_has, calls, say};
@@ -83,4 +86,24 @@ fn a_message_that_cannot_fit_is_refused_and_costs_no_history() {
     let outcome = rig.watch(&"x".repeat(4 * CONTEXT), [say("")], |_, _| {});
     assert!(matches!(outcome, Err(Error::ContextOverflow { .. })));
     assert_eq!((rig.contents(), rig.agent.transcript().covered()), (vec!["Go", "Hi."], 0));
+}
+
+#[test]
+fn a_model_that_always_reasons_is_given_room_for_its_summary() {
+    struct Thinker;
+    #[async_trait]
+    impl LanguageModel for Thinker {
+        fn context_tokens(&self) -> usize {
+            32_768
+        }
+
+        async fn reply(&self, request: Request, _: &Cancel, _: OnDelta<'_>) -> Result<Reply> {
+            let cut = Reply { finish_reason: FinishReason::Length, ..say("") };
+            Ok(if request.options.max_tokens > Some(3000) { say("A summary.") } else { cut })
+        }
+    }
+    let transcript = Transcript { messages: vec![Message::user("Hello")], summary: None };
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let summary = runtime.block_on(summarize(&Thinker, &transcript, 1, None, &Cancel::new()));
+    assert_eq!(summary.unwrap().text, "A summary.");
 }

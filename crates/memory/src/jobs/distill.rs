@@ -1,6 +1,6 @@
 //! Drawing facts from a conversation.
 
-use emelex_agent::{Cancel, Chat, LanguageModel, Message, Options, Role, Thinking, ask, pieces};
+use emelex_agent::{Cancel, LanguageModel, Message, Options, Role, ask_briefly, pieces};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -51,11 +51,9 @@ pub async fn distill(
     };
     let mut found = Vec::new();
     for piece in pieces(model, &speech, model.context_tokens() / 2) {
-        let prompt =
-            Message::user(format!("<conversation>\n{piece}</conversation>\n\n{INSTRUCTION}"));
-        let chat = Chat { thinking: Thinking::Off, ..Chat::new(vec![prompt]) };
-        let reply = ask(model, chat, options.clone(), cancel).await?;
-        let Facts { facts } = serde_json::from_str(&reply.message.content).map_err(|error| {
+        let prompt = format!("<conversation>\n{piece}</conversation>\n\n{INSTRUCTION}");
+        let answer = ask_briefly(model, prompt, options.clone(), cancel).await?;
+        let Facts { facts } = serde_json::from_str(&answer).map_err(|error| {
             Error::Invalid(format!("the model did not answer with a list of facts: {error}"))
         })?;
         found.extend(facts.into_iter().take(MOST_FACTS).filter_map(Fact::tidy));

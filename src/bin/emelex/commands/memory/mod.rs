@@ -3,7 +3,9 @@
 mod knowledge;
 mod sessions;
 
-use anyhow::{Result, bail};
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
 use clap::{Args, Subcommand};
 use emelex::Emelex;
 use emelex::memory::{self, Job, WorkReport};
@@ -60,14 +62,7 @@ impl Memory {
         let memory = emelex.memory()?;
         match self {
             Self::Status => status(&memory, terminal),
-            Self::Export { all } => {
-                let workspace = (!all).then(|| emelex.directory());
-                for session in memory.sessions(workspace, usize::MAX)? {
-                    sessions::export(&memory.session(&session.id)?)?;
-                }
-                let entries = memory.list_knowledge(workspace, usize::MAX)?;
-                entries.iter().try_for_each(|entry| knowledge::export(&memory, entry))
-            }
+            Self::Export { all } => export(&memory, (!all).then(|| emelex.directory()), terminal),
             Self::Gc => {
                 let (deleted, bytes) = (emelex.collect_memory_garbage()?, memory.status()?.bytes);
                 terminal.result(
@@ -113,6 +108,26 @@ fn status(memory: &memory::Memory, terminal: Terminal) -> Result<()> {
         &record("memory_status", fields),
         table(&rows.map(|(name, value)| [name.into(), value])),
     )
+}
+
+/// This is how data is rescued, so a Session that cannot be read does not hold back the rest.
+fn export(memory: &memory::Memory, workspace: Option<&Path>, terminal: Terminal) -> Result<()> {
+    let mut unread = Vec::new();
+    for session in memory.sessions(workspace, usize::MAX)? {
+        match memory.session(&session.id) {
+            Ok(record) => sessions::export(&record)?,
+            Err(error @ (memory::Error::DamagedSession { .. } | memory::Error::Damaged { .. })) => {
+                terminal.warn(error);
+                unread.push(session.id);
+            }
+            Err(error) => bail!(error),
+        }
+    }
+    for entry in memory.list_knowledge(workspace, usize::MAX)? {
+        knowledge::export(memory, &entry)?;
+    }
+    ensure!(unread.is_empty(), "all was exported but the damaged Sessions: {}", unread.join(", "));
+    Ok(())
 }
 
 fn work(emelex: &Emelex, memory: &memory::Memory, terminal: Terminal, most: usize) -> Result<()> {
