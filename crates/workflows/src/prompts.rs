@@ -81,6 +81,12 @@ pub fn auditor(context: &str, plan: &str) -> String {
     )
 }
 
+pub fn confirmation(task: &str, last_answer: &str) -> String {
+    format!(
+        "Your task was:\n{task}\n\nYou then said:\n{last_answer}\n\nAll of the task's checks pass now. Is the task complete?"
+    )
+}
+
 pub fn notes_on(part: &str) -> String {
     format!(
         "<part_of_a_paper>\n{part}\n</part_of_a_paper>\n\nNote briefly what someone needs from this part to \

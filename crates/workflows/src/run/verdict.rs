@@ -53,6 +53,14 @@ impl Run<'_> {
             advice = Some("Your DONE did not count, because you had not seen how your jobs ended.");
         } else if untold.is_empty() && state.turns > 0 && !state.checks.is_empty() {
             faults = self.run_checks(&task.id)?;
+            let tests_the_work = state.checks.iter().any(|check| !check.passed_before);
+            if faults.is_empty()
+                && tests_the_work
+                && self.confirms_done(task, &state.last_answer)?
+            {
+                self.state.task(&task.id).claims_done = true;
+                return self.advance(task);
+            }
             advice = faults.is_empty().then_some(CHECKS_PASS);
         }
         if is_spent {
@@ -68,6 +76,15 @@ impl Run<'_> {
         state.claims_done = false;
         state.notes.extend(faults.into_iter().chain(advice.map(Into::into)));
         self.take_turn(task)
+    }
+
+    /// Asks without tools, since a small model that is given another turn may undo its own work.
+    fn confirms_done(&mut self, task: &Task, last_answer: &str) -> Result<bool> {
+        let request = prompts::paragraphs([task.objective.clone(), task.prompt_markdown.clone()]);
+        let schema = serde_json::json!({"type": "object", "properties": {"complete": {"type": "boolean"}}, "required": ["complete"], "additionalProperties": false});
+        let question = prompts::confirmation(&prompts::head(&request, 4000), last_answer);
+        let answer = self.ask("asking whether the task is complete", &question, Some(schema))?;
+        Ok(answer.split_whitespace().collect::<String>().contains(r#""complete":true"#))
     }
 
     pub(super) fn end_task(&mut self, task: &Task, status: Status, reason: String) -> Result<()> {

@@ -48,7 +48,7 @@ fn a_check_script_cannot_be_rewritten_and_the_cap_gives_the_reason() {
     // The same command goes on, and between runs the script is the user's to change.
     rig.write("inner.sh", "test -e partial");
     assert_has(
-        &run(&workflow, [text(DONE)]).succeeds().log(),
+        &run(&workflow, [text(r#"{"complete": true}"#)]).succeeds().log(),
         &[r#""is_resumed":true"#, "inner.sh changed while"],
     );
 }
@@ -63,6 +63,15 @@ fn after_an_interrupted_turn_the_users_edit_to_a_check_stands() {
     assert_eq!(rig.read("check.sh"), "false");
     rig.write("check.sh", "test -e out");
     run(&workflow, [shell("touch out"), text(DONE)]).succeeds();
+}
+
+#[test]
+fn an_agent_that_forgets_the_tag_is_asked_once_the_checks_pass() {
+    let rig = Rig::new();
+    let mut workflow = rig.workflow(Kind::Loop);
+    workflow.checks = vec!["test -e out".into()];
+    let (no, yes) = (text(r#"{"complete": false}"#), text(r#"{"complete": true}"#));
+    run(&workflow, [shell("touch out"), text("Half."), no, text("All."), yes]).succeeds();
 }
 
 #[test]
