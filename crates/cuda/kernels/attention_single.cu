@@ -4,33 +4,11 @@
 // WARPS warps takes 16 keys at a time. The block that ends last joins the splits.
 
 constexpr int CHUNKS = PADDED / 32;
-// A partial result: the sums, then the highest score and the total weight.
-constexpr int RECORD = PADDED + 4;
 
 INLINE u32 transpose(u32 matrix) {
   u32 result;
   asm("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(result) : "r"(matrix));
   return result;
-}
-
-// Four columns of a record.
-struct Partial {
-  float4 sums;
-  float highest, total;
-};
-
-// Joins `count` records that lie QUERIES records apart.
-template <bool IN_GLOBAL> INLINE Partial join(const float* record, int count, int column) {
-  Partial joined = {{}, NO_SCORE, 0.f};
-  _Pragma("unroll 8") for (int part = 0; part < count; part++, record += QUERIES * RECORD) {
-    const float4 sums = IN_GLOBAL ? __ldcg((const float4*)(record + column)) : *(const float4*)(record + column);
-    const float2 softmax = IN_GLOBAL ? __ldcg((const float2*)(record + PADDED)) : *(const float2*)(record + PADDED);
-    const float both = fmaxf(joined.highest, softmax.x), keep = exp2_fast(joined.highest - both), weight = exp2_fast(softmax.x - both);
-    joined.sums.x = joined.sums.x * keep + weight * sums.x, joined.sums.y = joined.sums.y * keep + weight * sums.y;
-    joined.sums.z = joined.sums.z * keep + weight * sums.z, joined.sums.w = joined.sums.w * keep + weight * sums.w;
-    joined.total = joined.total * keep + weight * softmax.y, joined.highest = both;
-  }
-  return joined;
 }
 
 KERNEL(Attend, 32 * WARPS, PADDED <= 128 ? 16 / WARPS : 1) {
@@ -42,21 +20,22 @@ KERNEL(Attend, 32 * WARPS, PADDED <= 128 ? 16 / WARPS : 1) {
   const int groups = (args.sharing + QUERIES - 1) / QUERIES, head = blockIdx.y / groups;
   const int first_query = head * args.sharing + blockIdx.y % groups * QUERIES;
   const int query_count = min(QUERIES, (head + 1) * args.sharing - first_query);
-  const int row = args.singles[blockIdx.z], position = args.rows[row].position, seen = first_seen(args, position);
-  const u64* pages = pages_of(args, args.rows[row].tables);
-  const int tiles = position / 16 + 1 - seen / 16;
+  const int row = args.singles ? args.singles[blockIdx.z] : blockIdx.z;
+  const Row own = args.rows[row];
+  const int position = own.position, seen = first_seen(args, position), tiles = position / 16 + 1 - seen / 16;
   const int start = (seen / 16 + tiles * (int)blockIdx.x / splits) * 16, end = (seen / 16 + tiles * ((int)blockIdx.x + 1) / splits) * 16;
 
-  auto prefetch_tile = [&](int key) {
-    if (key < end && lane < 2) prefetch_range(key_address(args, pages, head, key) + lane * PAGE * PADDED, 16 * PADDED * 2);
-  };
-  UNROLL for (int round = 0; round < 2; round++) prefetch_tile(start + 16 * (warp + round * WARPS));
-
-  const bool appends = args.appends && end > position;
-  for (int task = warp; task < query_count + (appends ? 2 : 0); task += WARPS) {
-    const bool is_query = task < query_count;
-    place_head(args, args.rows[row], row, is_query ? first_query + task : head, is_query ? queries[task] : nullptr, task > query_count);
+  // The last split has the token's own key. Only one warp follows the page table this early, so that
+  // the others do not wait for it.
+  const int tasks = query_count + (args.appends && blockIdx.x == splits - 1 ? 2 : 0);
+  if (warp == WARPS - 1 && start + lane / 2 * 16 < end) {
+    prefetch_range(key_address(args, pages_of(args, own.tables), head, start + lane / 2 * 16) + lane % 2 * PAGE * PADDED, 16 * PADDED * 2);
   }
+  for (int task = warp; task < tasks; task += WARPS) {
+    const bool is_query = task < query_count;
+    place_head(args, own, row, is_query ? first_query + task : head, is_query ? queries[task] : nullptr, task > query_count);
+  }
+  const u64* pages = pages_of(args, own.tables);
   await_inputs();
   __syncthreads();
 
@@ -64,7 +43,6 @@ KERNEL(Attend, 32 * WARPS, PADDED <= 128 ? 16 / WARPS : 1) {
   float sums[CHUNKS][2][4] = {}, highest[2] = {NO_SCORE, NO_SCORE}, totals[2] = {};
   const uint4* query = (const uint4*)queries[min(lane / 4, query_count - 1)] + lane % 4;
   for (int key = start + 16 * warp; key < end; key += 16 * WARPS) {
-    prefetch_tile(key + 16 * WARPS);
     // Places past the last token repeat it, so that nothing unwritten is read.
     const uint4* tile = (const uint4*)key_address(args, pages, head, key) + lane % 4;
     const uint4* upper = tile + min(lane / 4, position - key) * (PADDED / 8);
@@ -111,19 +89,12 @@ KERNEL(Attend, 32 * WARPS, PADDED <= 128 ? 16 / WARPS : 1) {
 
   const int task = blockIdx.z * gridDim.y + blockIdx.y;
   float* partials = args.partials + (u64)task * splits * QUERIES * RECORD;
-  auto write = [&](int query, int column, Partial joined) {
-    const float factor = final_factor(args, first_query + query, joined.highest, joined.total);
-    float x[4] = {joined.sums.x * factor, joined.sums.y * factor, joined.sums.z * factor, joined.sums.w * factor};
-    const int first = (first_query + query) * HEAD_DIM + column;
-    if (HEAD_DIM % 4 == 0) return store4(args.output, row, first, x);
-    UNROLL for (int i = 0; i < 4; i++) if (column + i < HEAD_DIM) store(args.output, row, first + i, x[i]);
-  };
   constexpr int FOURS = (HEAD_DIM + 3) / 4;
   for (u32 at = threadIdx.x; at < query_count * FOURS; at += 32 * WARPS) {
     const int query = at / FOURS, column = at % FOURS * 4;
-    const Partial joined = join<false>(records[0][query], WARPS, column);
+    const Partial joined = join<false>(records[0][query], WARPS, QUERIES, column);
     float* partial = partials + (blockIdx.x * QUERIES + query) * RECORD;
-    if (splits == 1) write(query, column, joined);
+    if (splits == 1) write_joined(args, row, first_query + query, column, joined);
     else *(float4*)(partial + column) = joined.sums;
     if (splits > 1 && column == 0) *(float2*)(partial + PADDED) = make_float2(joined.highest, joined.total);
   }
@@ -137,6 +108,7 @@ KERNEL(Attend, 32 * WARPS, PADDED <= 128 ? 16 / WARPS : 1) {
   __syncthreads();
   if (!is_last) return;
   for (u32 at = threadIdx.x; at < query_count * FOURS; at += 32 * WARPS) {
-    write(at / FOURS, at % FOURS * 4, join<true>(partials + at / FOURS * RECORD, splits, at % FOURS * 4));
+    const int query = at / FOURS, column = at % FOURS * 4;
+    write_joined(args, row, first_query + query, column, join<true>(partials + query * RECORD, splits, QUERIES, column));
   }
 }

@@ -2,21 +2,12 @@
 //
 // A block takes the queries of one key head, 16 × BANDS for each of its WARPS warps, over KEYS keys
 // at a time, and sums SLICE columns of the values. Values load while scores are computed, and the
-// next keys while values are summed.
+// next keys while values are summed. Few queries would leave most of the card idle, so then the keys
+// are split among blocks too.
 
 constexpr int THREADS = 32 * WARPS, QUERIES = 16 * BANDS * WARPS;
 // Rows are padded so that eight of them meet in no bank.
 constexpr int PITCH = PADDED + 8, VALUE_PITCH = SLICE + 8;
-
-template <bool TRANSPOSED> INLINE void load_matrices(u32 (&words)[4], const u16* row) {
-  if (TRANSPOSED) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "r"(shared_address(row)));
-  } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "r"(shared_address(row)));
-  }
-}
 
 // Rows past `last` repeat it, so that nothing unwritten is read.
 template <int COLUMNS> INLINE void copy_rows(u16* target, const u16* source, int last) {
@@ -35,7 +26,8 @@ KERNEL(Attend, THREADS, 2) {
   await_inputs();
   const int lane = threadIdx.x % 32, own_start = threadIdx.x / 32 * 16 * BANDS;
   const int head = blockIdx.x / (PADDED / SLICE), slice = blockIdx.x % (PADDED / SLICE) * SLICE;
-  const Span span = args.spans[blockIdx.z];
+  const int split = blockIdx.z % args.splits;
+  const Span span = args.spans[blockIdx.z / args.splits];
   // The last queries see the most keys, so they go first.
   const int first = (gridDim.y - 1 - blockIdx.y) * QUERIES, count = span.count * args.sharing;
   if (first >= count) return;
@@ -48,26 +40,28 @@ KERNEL(Attend, THREADS, 2) {
     const u64 source = ((u64)(span.first_row + query / args.sharing) * args.heads + head) * args.sharing + query % args.sharing;
     copy_async(shared_address(queries + place * PITCH + column), args.queries + source * PADDED + column);
   }
-  int key = first_seen(args, first_position) / KEYS * KEYS;
+  const int first_tile = first_seen(args, first_position) / KEYS, tiles = last_position / KEYS + 1 - first_tile;
+  const int end = (first_tile + tiles * (split + 1) / args.splits) * KEYS;
+  int key = (first_tile + tiles * split / args.splits) * KEYS;
   const u16* tile = key_address(args, pages, head, key);
   copy_rows<PADDED>(keys, tile, last_position - key);
 
   float sums[BANDS][SLICE / 8][4] = {}, highest[BANDS][2], totals[BANDS][2] = {};
   UNROLL for (int band = 0; band < BANDS; band++) highest[band][0] = highest[band][1] = NO_SCORE;
-  for (; key <= last_position; key += KEYS) {
+  for (; key < end; key += KEYS) {
     await_copies<0>();
     __syncthreads();
     copy_rows<SLICE>(values, tile + PAGE * PADDED + slice, last_position - key);
-    if (key + KEYS <= last_position) tile = key_address(args, pages, head, key + KEYS);
+    if (key + KEYS < end) tile = key_address(args, pages, head, key + KEYS);
 
     float scores[BANDS][KEYS / 8][4] = {};
     UNROLL for (int column = 0; column < PADDED; column += 16) {
       u32 a[BANDS][4], b[4];
       UNROLL for (int band = 0; band < BANDS; band++) {
-        load_matrices<false>(a[band], queries + (own_start + 16 * band + lane % 16) * PITCH + column + lane / 16 * 8);
+        load_matrices<false>(a[band], shared_address(queries + (own_start + 16 * band + lane % 16) * PITCH + column + lane / 16 * 8));
       }
       UNROLL for (int n = 0; n < KEYS / 8; n += 2) {
-        load_matrices<false>(b, keys + (8 * n + lane / 16 * 8 + lane % 8) * PITCH + column + lane / 8 % 2 * 8);
+        load_matrices<false>(b, shared_address(keys + (8 * n + lane / 16 * 8 + lane % 8) * PITCH + column + lane / 8 % 2 * 8));
         UNROLL for (int band = 0; band < BANDS; band++) {
           mma_f16(scores[band][n], a[band][0], a[band][1], a[band][2], a[band][3], b[0], b[1]);
           mma_f16(scores[band][n + 1], a[band][0], a[band][1], a[band][2], a[band][3], b[2], b[3]);
@@ -76,7 +70,7 @@ KERNEL(Attend, THREADS, 2) {
     }
     await_copies<0>();
     __syncthreads();
-    if (key + KEYS <= last_position) copy_rows<PADDED>(keys, tile, last_position - key - KEYS);
+    if (key + KEYS < end) copy_rows<PADDED>(keys, tile, last_position - key - KEYS);
 
     if (key + KEYS - 1 > first_position || key < first_seen(args, last_position)) {
       UNROLL for (int row = 0; row < 2 * BANDS; row++) {
@@ -107,7 +101,7 @@ KERNEL(Attend, THREADS, 2) {
         UNROLL for (int i = 0; i < 4; i++) a[band][i] = pack_f16(scores[band][n + i / 2][i % 2 * 2], scores[band][n + i / 2][i % 2 * 2 + 1]);
       }
       UNROLL for (int column = 0; column < SLICE; column += 16) {
-        load_matrices<true>(b, values + (8 * n + lane % 16) * VALUE_PITCH + column + lane / 16 * 8);
+        load_matrices<true>(b, shared_address(values + (8 * n + lane % 16) * VALUE_PITCH + column + lane / 16 * 8));
         UNROLL for (int band = 0; band < BANDS; band++) {
           mma_f16(sums[band][column / 8], a[band][0], a[band][1], a[band][2], a[band][3], b[0], b[1]);
           mma_f16(sums[band][column / 8 + 1], a[band][0], a[band][1], a[band][2], a[band][3], b[2], b[3]);
@@ -116,10 +110,18 @@ KERNEL(Attend, THREADS, 2) {
     }
   }
 
+  // A split with no keys has not waited for its first.
+  await_copies<0>();
   UNROLL for (int row = 0; row < 2 * BANDS; row++) {
     const int band = row / 2, half = row % 2, query = first + own_start + 8 * row + lane / 4;
     const float total = warp_sum<1, 4>(totals[band][half]);
     if (query >= count) continue;
+    if (args.splits > 1) {
+      float2* record = (float2*)split_record(args, blockIdx.z / args.splits, head, query, split);
+      UNROLL for (int n = 0; n < SLICE / 8; n++) record[slice / 2 + 4 * n + lane % 4] = make_float2(sums[band][n][2 * half], sums[band][n][2 * half + 1]);
+      if (slice == 0 && lane % 4 == 0) record[PADDED / 2] = make_float2(highest[band][half], total);
+      continue;
+    }
     const int token = span.first_row + query / args.sharing, query_head = head * args.sharing + query % args.sharing;
     const float factor = final_factor(args, query_head, highest[band][half], total);
     UNROLL for (int n = 0; n < SLICE / 8; n++) {

@@ -2,8 +2,13 @@
 
 #define INLINE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
+#if CLUSTER > 1
+#define IN_CLUSTERS __cluster_dims__(1, 1, CLUSTER)
+#else
+#define IN_CLUSTERS
+#endif
 #define KERNEL(Arguments, ...) \
-  extern "C" __global__ void __launch_bounds__(__VA_ARGS__) ENTRY(const __grid_constant__ Arguments args)
+  extern "C" __global__ void IN_CLUSTERS __launch_bounds__(__VA_ARGS__) ENTRY(const __grid_constant__ Arguments args)
 
 constexpr u32 WARP = 0xffffffffu;
 constexpr float LOG2_E = 1.44269504f;
@@ -45,6 +50,17 @@ INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"
 
 template <int PENDING> INLINE void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
+// Four matrices of 8 by 8, as tensor-core operands. Each lane gives the address of one row.
+template <bool TRANSPOSED> INLINE void load_matrices(u32 (&words)[4], u32 row) {
+  if (TRANSPOSED) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "r"(row));
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "r"(row));
+  }
 }
 
 INLINE u32 pack_bf16(float low, float high) {

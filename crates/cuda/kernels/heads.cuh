@@ -2,22 +2,35 @@
 
 constexpr int PADDED = (HEAD_DIM + 31) / 32 * 32;
 
+// A load with no branch around it, which stays where it is written.
+INLINE float load_or(bool exists, const float* address, float otherwise) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p ld.global.f32 %0, [%2]; }" : "+f"(otherwise) : "r"((u32)exists), "l"(address));
+  return otherwise;
+}
+
 // A warp passes each column of one head to `emit`, padding included. It awaits the kernel's inputs
-// itself, after all that it can do without them.
-template <class Emit> INLINE void prepare_head(const Heads& heads, int row, int head, int position, Emit emit) {
+// itself, after all that it can do without them, `meanwhile` included.
+template <class Meanwhile, class Emit> INLINE void prepare_head(const Heads& heads, int row, int head, int position, Meanwhile meanwhile, Emit emit) {
   const int lane = threadIdx.x % 32, first = head * HEAD_DIM, pairs = heads.pairs;
   const float* input = (const float*)heads.input.data + index_of(heads.input, row, first);
   const float* weight = heads.weight ? heads.weight + (heads.weight_len == HEAD_DIM ? 0 : first % heads.weight_len) : nullptr;
   auto partner_of = [&](int column) { return column < pairs ? column + pairs : column < 2 * pairs ? column - pairs : 0; };
-  float own_factors[PADDED / 32], partner_factors[PADDED / 32];
+  // The kernel before keeps memory busy, so each load is slow, and all start before any is used.
+  float own_factors[PADDED / 32], partner_factors[PADDED / 32], frequencies[PADDED / 32];
   UNROLL for (int i = 0; i < PADDED / 32; i++) {
     const int column = 32 * i + lane, partner = partner_of(column);
+    frequencies[i] = load_or(column < 2 * pairs, heads.frequencies + min(column, partner), 0.f);
+    own_factors[i] = load_or(weight && column < HEAD_DIM, weight + column, 1.f), partner_factors[i] = load_or(weight, weight + partner, 1.f);
+  }
+  meanwhile();
+  UNROLL for (int i = 0; i < PADDED / 32; i++) {
+    const int column = 32 * i + lane;
     const bool turns = column < 2 * pairs;
-    const float angle = turns ? __fmul_rn((float)position, heads.frequencies[min(column, partner)]) : 0.f;
+    const float angle = __fmul_rn((float)position, frequencies[i]);
     // The fast sine is accurate within one turn only, so whole turns come off first, in two parts.
     const float whole = rintf(angle * 0.159154943f), rest = fmaf(whole, 1.74845553e-7f, fmaf(whole, -6.28318548f, angle));
-    own_factors[i] = (weight && column < HEAD_DIM ? weight[column] : 1.f) * (turns ? __cosf(rest) * heads.magnitude : 1.f);
-    partner_factors[i] = (weight ? weight[partner] : 1.f) * (turns ? __sinf(column < pairs ? -rest : rest) * heads.magnitude : 0.f);
+    own_factors[i] *= turns ? __cosf(rest) * heads.magnitude : 1.f;
+    partner_factors[i] *= turns ? __sinf(column < pairs ? -rest : rest) * heads.magnitude : 0.f;
   }
   await_inputs();
   float results[PADDED / 32], squares = 0.f;
@@ -41,10 +54,13 @@ INLINE u16* key_address(const Attend& args, const u64* pages, int head, int posi
 
 // Readies a query, which goes to `query`, or else appends the key or the value. Queries are scaled so
 // that scores are powers of two.
-INLINE void place_head(const Attend& args, const Row& own, int row, int head, u16* query, bool is_value) {
-  u16* target = query ? query : key_address(args, pages_of(args, own.tables), head, own.position) + (is_value ? PAGE * PADDED : 0);
+INLINE void place_head(const Attend& args, const Row own, int row, int head, u16* query, bool is_value) {
+  u16* target = query;
   const float scale = query ? args.scale * LOG2_E : 1.f;
-  prepare_head(query ? args.query : is_value ? args.value : args.key, row, head, own.position,
+  auto find_page = [&] {
+    if (!query) target = key_address(args, pages_of(args, own.tables), head, own.position) + (is_value ? PAGE * PADDED : 0);
+  };
+  prepare_head(query ? args.query : is_value ? args.value : args.key, row, head, own.position, find_page,
                [&](int column, float x) { target[column] = saturate_f16(x * scale); });
 }
 

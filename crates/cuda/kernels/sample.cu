@@ -9,7 +9,22 @@ INLINE u64 block_best(u64 candidate) {
   return warp_best(parts[threadIdx.x % 32]);
 }
 
+// The `k`th highest of `count` values in shared memory, or LOWEST if there are fewer.
+INLINE float kth_highest(const float* values, int count, int k) {
+  u64 best = candidate(LOWEST, 0);
+  for (int first = 0; first < count; first += 256) {
+    const float own = values[min(first + threadIdx.x / 4, count - 1)];
+    float reaching = 0.f;
+    _Pragma("unroll 8") for (int other = threadIdx.x % 4; other < count; other += 4) reaching += values[other] >= own;
+    if (warp_sum<1, 4>(reaching) >= k) best = max(best, candidate(own, 0));
+  }
+  return score_of(block_best(best));
+}
+
 KERNEL(Sample, 1024) {
+  constexpr int GROUPS = 256, MOST_CONTENDERS = 512;
+  __shared__ float group_maxima[GROUPS], contenders[MOST_CONTENDERS];
+  __shared__ int contender_count;
   release_next();
   const Draw draw = args.draws[blockIdx.x];
   await_inputs();
@@ -35,6 +50,9 @@ KERNEL(Sample, 1024) {
 
   u64 best = 0;
   each_summary([&](Summary run) { best = max(best, candidate(run.highest, 0)); });
+  const float group_maximum = warp_max<1, 1024 / GROUPS>(best ? score_of(best) : -infinity());
+  if (threadIdx.x % (1024 / GROUPS) == 0) group_maxima[threadIdx.x / (1024 / GROUPS)] = group_maximum;
+  if (threadIdx.x == 0) contender_count = 0;
   const float highest = score_of(block_best(best));
   if (!(fabsf(highest) < infinity())) return finish(NO_TOKEN);
   best = 0;
@@ -50,8 +68,18 @@ KERNEL(Sample, 1024) {
 
   float top_k_floor = LOWEST;
   if (draw.top_k > 0 && draw.top_k < args.logits.width) {
-    // Halves the range of floors until one keeps exactly k tokens, or only ties are left.
-    u32 low = order_key(LOWEST), high = order_key(highest);
+    // At least k logits reach the kth highest of some groups' maxima, and seldom many more.
+    const float bound = kth_highest(group_maxima, GROUPS, draw.top_k);
+    each_run(bound, [&](int, float(&x)[4]) {
+      UNROLL for (int i = 0; i < 4; i++) {
+        const int place = x[i] >= bound ? atomicAdd(&contender_count, 1) : MOST_CONTENDERS;
+        if (place < MOST_CONTENDERS) contenders[place] = x[i];
+      }
+    });
+    __syncthreads();
+    u32 low = order_key(bound), high = order_key(highest);
+    if (contender_count <= MOST_CONTENDERS) low = high = order_key(kth_highest(contenders, contender_count, draw.top_k));
+    // Otherwise this halves the range of floors until one keeps exactly k tokens, or only ties are left.
     while (low < high) {
       const u32 middle = low + (high - low + 1) / 2;
       const float floor = from_order_key(middle);

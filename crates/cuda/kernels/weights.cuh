@@ -3,9 +3,9 @@
 // BITS: of a code, or 16 or 32 for floats. GROUP: the columns of a scale, at most 64.
 // OFFSETS, IS_F16: flags. TABLE: if defined, four words with a code's level plus 128 in each byte.
 
-constexpr int CODE_BYTES = BITS * 128;
+constexpr int SETS = 64 / GROUP, CODE_BYTES = BITS * 128;
 constexpr int FACTOR_BYTES = OFFSETS ? 8 : 4;
-constexpr int BLOCK_BYTES = CODE_BYTES + (BITS > 8 ? 0 : 64 / GROUP * 8 * FACTOR_BYTES);
+constexpr int BLOCK_BYTES = CODE_BYTES + (BITS > 8 ? 0 : SETS * 8 * FACTOR_BYTES);
 
 constexpr u32 TWICE = 0x00010001u;
 // Seven bits put under the bf16 128 are added to it, which converts them for free.
@@ -21,7 +21,7 @@ constexpr int EXCESS = BITS < 8 ? 128 + (1 << BITS % 8) / 2 : 0;
 // One lane's share of a block: 16 columns of two rows.
 struct Block {
   u32 words[BITS];
-  u32 scales, offsets;
+  uint2 factors[SETS];
 };
 
 // A streamed load is for global memory that is read once.
@@ -55,8 +55,7 @@ INLINE uint2 load_factors(const char* block, int set, int row) {
 template <bool STREAMED> INLINE Block load_block(const char* block, int lane) {
   Block result;
   load_codes<STREAMED>(result, block, lane);
-  const uint2 factors = load_factors(block, lane % 4 * 16 / GROUP, lane / 4);
-  result.scales = factors.x, result.offsets = factors.y;
+  UNROLL for (int set = 0; set < SETS; set++) result.factors[set] = load_factors(block, set, lane / 4);
   return result;
 }
 
@@ -64,6 +63,14 @@ INLINE u32 fma_bf16(u32 a, u32 b, u32 c) {
   u32 result;
   asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
   return result;
+}
+
+// One half of a word in both. Written so, it becomes part of the instruction that uses it.
+INLINE u32 twice(u32 word, bool high) {
+  u32 both;
+  if (high) asm("{ .reg .b16 low, high; mov.b32 {low, high}, %1; mov.b32 %0, {high, high}; }" : "=r"(both) : "r"(word));
+  else asm("{ .reg .b16 low, high; mov.b32 {low, high}, %1; mov.b32 %0, {low, low}; }" : "=r"(both) : "r"(word));
+  return both;
 }
 
 // `(bits & mask) ^ other` in one instruction.
@@ -119,8 +126,9 @@ INLINE float2 exact_pair(const Block& block, int pair) {
     u32 word = block.words[pair];
     return IS_F16 ? make_float2(from_f16(word), from_f16(word >> 16)) : make_float2(low_bf16(word), high_bf16(word));
   } else {
-    float scale = pair % 2 ? high_bf16(block.scales) : low_bf16(block.scales);
-    float offset = pair % 2 ? high_bf16(block.offsets) : low_bf16(block.offsets);
+    const uint2 factors = block.factors[pair * SETS / 16];
+    float scale = pair % 2 ? high_bf16(factors.x) : low_bf16(factors.x);
+    float offset = pair % 2 ? high_bf16(factors.y) : low_bf16(factors.y);
     u32 both = levels(block, pair);
     return make_float2(low_bf16(both) * scale + offset, high_bf16(both) * scale + offset);
   }
@@ -130,8 +138,8 @@ INLINE float2 exact_pair(const Block& block, int pair) {
 INLINE void unpack(const Block& block, u32 (&pairs)[16]) {
   UNROLL for (int pair = 0; pair < 16; pair++) {
     if constexpr (BITS <= 8) {
-      u32 own_row = pair % 2 ? 0x3232 : 0x1010;
-      pairs[pair] = fma_bf16(levels(block, pair), __byte_perm(block.scales, 0, own_row), __byte_perm(block.offsets, 0, own_row));
+      const uint2 factors = block.factors[pair * SETS / 16];
+      pairs[pair] = fma_bf16(levels(block, pair), twice(factors.x, pair % 2), twice(factors.y, pair % 2));
     } else if constexpr (BITS == 16 && !IS_F16) {
       pairs[pair] = block.words[pair];
     } else {
@@ -144,40 +152,4 @@ INLINE void unpack(const Block& block, u32 (&pairs)[16]) {
 INLINE void unpack_unscaled(const Block& block, u32 (&pairs)[16]) {
   if (BITS > 8) return unpack(block, pairs);
   UNROLL for (int pair = 0; pair < 16; pair++) pairs[pair] = raised_levels(block, pair);
-}
-
-// `inputs` are the lane's 16 columns of token `lane / 4`.
-INLINE void multiply(float (&sums)[4], const u32 (&pairs)[16], const u32 (&inputs)[8]) {
-  UNROLL for (int i = 0; i < 4; i++) {
-    mma_bf16(sums, pairs[4 * i], pairs[4 * i + 1], pairs[4 * i + 2], pairs[4 * i + 3], inputs[2 * i], inputs[2 * i + 1]);
-  }
-}
-
-INLINE void split(uint4 low, uint4 high, u32 (&words)[8]) {
-  words[0] = low.x, words[1] = low.y, words[2] = low.z, words[3] = low.w;
-  words[4] = high.x, words[5] = high.y, words[6] = high.z, words[7] = high.w;
-}
-
-INLINE const Segment& own_segment(const Product& args) {
-  int index = 0;
-  UNROLL for (int next = 1; next < SEGMENTS; next++) index += blockIdx.x >= args.segments.at[next].first_block;
-  return args.segments.at[index];
-}
-
-INLINE int tiles_of(const Segment& segment) { return (segment.output.width + 15) / 16; }
-
-INLINE const char* tile_address(const Product& args, const Segment& segment, bool second, int expert, int tile) {
-  return (second ? segment.second : segment.weights) + ((u64)expert * tiles_of(segment) + tile) * args.blocks * BLOCK_BYTES;
-}
-
-// The element of `other` that an output needs, or else the identity of its finish.
-INLINE float other_of(const Segment& segment, int row, int column) {
-  return segment.other.data ? load(segment.other, row, column) : segment.finish == ADD ? 0.f : 1.f;
-}
-
-INLINE void finish(const Segment& segment, int expert, int row, int column, float first, float second, float other) {
-  int at = expert * segment.output.width + column;
-  if (segment.bias) first += segment.bias[at];
-  if (segment.second_bias) second += segment.second_bias[at];
-  store(segment.output, row, column, segment.finish == ADD ? first + other : gate(segment.function, first, segment.second ? second : other));
 }

@@ -117,6 +117,8 @@ shared! {
     const SEGMENTS = 4;
     /// The logits of one [`Summary`].
     const SAMPLE_RUN = 128;
+    /// The bytes of a piece of [`Ahead`].
+    const AHEAD_PIECE = 2048;
 
     const ADD = 0;
     const GATE = 1;
@@ -195,6 +197,8 @@ shared! {
         finish: i32,
         first_block: u32,
     }
+    /// Pieces of matrices that the next product reads, each `stride` bytes after the last.
+    struct Ahead { weights: Ptr<u8>, second: Ptr<u8>, pieces: u32, stride: u32, }
     struct Product {
         segments: [Segment; SEGMENTS as usize],
         input: Tensor,
@@ -208,6 +212,7 @@ shared! {
         picks: Ptr<Pick>,
         shares: Ptr<Share>,
         sorted: Ptr<i32>,
+        ahead: Ahead,
     }
     struct Widen { weights: Ptr<u8>, output: Tensor, rows: i32, }
     struct Embed { table: Ptr<u8>, rows: Ptr<Row>, output: Tensor, vocabulary: u32, }
@@ -250,6 +255,7 @@ shared! {
         output: Tensor,
         rows: Ptr<Row>,
         spans: Ptr<Span>,
+        /// The rows that attend alone. Null is all of them.
         singles: Ptr<i32>,
         /// For each sequence: where page zero of each table would be listed, then the pages.
         tables: Ptr<u64>,
@@ -263,6 +269,9 @@ shared! {
         sharing: i32,
         window: i32,
         appends: i32,
+        /// The runs that tiled attention cuts the keys into, and the queries of its longest span.
+        splits: i32,
+        most_queries: i32,
         scale: f32,
     }
 

@@ -49,7 +49,7 @@ pub struct Batch {
     pub longest: usize,
     /// The rows that attend alone.
     pub singles: List<i32>,
-    /// A power of two that no single row's position reaches.
+    /// A power of two that no row's position reaches.
     pub depth: usize,
     /// The spans that attend in tiles.
     pub tiled: List<Span>,
@@ -170,9 +170,9 @@ impl Writer {
                 unused: 0,
             };
             spans.push(span);
+            depth = depth.max(part.start + total);
             if count <= FEW_TOKENS {
                 singles.extend(first_row as i32..rows.len() as i32);
-                depth = depth.max(part.start + total);
             } else {
                 tiled.push(span);
             }

@@ -4,16 +4,16 @@ use std::any::Any;
 
 use crate::abi::{self, Tensor};
 
-/// A kernel's file name, its text, and the text of the header that it needs.
+/// A kernel's file name, its text, and the text of the headers that it needs.
 #[derive(Clone, Copy, Debug)]
 pub struct Source(&'static str, &'static str, &'static str);
 
 macro_rules! sources {
-    ($($name:ident = $file:literal $(with $header:literal)?;)*) => {
+    ($($name:ident = $file:literal $(with $($header:literal),+)?;)*) => {
         $(pub const $name: Source = Source(
             $file,
             include_str!(concat!("../kernels/", $file)),
-            concat!($("#line 1 \"", $header, "\"\n", include_str!(concat!("../kernels/", $header)))?),
+            concat!($($("#line 1 \"", $header, "\"\n", include_str!(concat!("../kernels/", $header))),+)?),
         );)*
 
         #[cfg(test)]
@@ -22,9 +22,10 @@ macro_rules! sources {
 }
 
 sources! {
+    ATTENTION_JOIN = "attention_join.cu" with "heads.cuh", "splits.cuh";
     ATTENTION_PREPARE = "attention_prepare.cu" with "heads.cuh";
-    ATTENTION_SINGLE = "attention_single.cu" with "heads.cuh";
-    ATTENTION_TILED = "attention_tiled.cu" with "heads.cuh";
+    ATTENTION_SINGLE = "attention_single.cu" with "heads.cuh", "splits.cuh";
+    ATTENTION_TILED = "attention_tiled.cu" with "heads.cuh", "splits.cuh";
     COMBINE = "combine.cu";
     CONVOLUTION = "convolution.cu";
     ELEMENTWISE = "elementwise.cu";
@@ -32,8 +33,8 @@ sources! {
     GUARD = "guard.cu";
     KEEP_ROWS = "keep_rows.cu";
     NORM = "norm.cu";
-    PRODUCT_SINGLE = "product_single.cu" with "weights.cuh";
-    PRODUCT_TILED = "product_tiled.cu" with "weights.cuh";
+    PRODUCT_SINGLE = "product_single.cu" with "hopper.cuh", "weights.cuh", "product.cuh";
+    PRODUCT_TILED = "product_tiled.cu" with "hopper.cuh", "weights.cuh", "product.cuh";
     RECURRENCE = "recurrence.cu";
     ROPE = "rope.cu" with "heads.cuh";
     ROUTE = "route.cu";
@@ -157,4 +158,11 @@ pub struct Hardware {
     /// Whether launches overlap and weights go through the bulk copy engine, as from Hopper on.
     pub is_hopper: bool,
     pub has_blas: bool,
+}
+
+impl Hardware {
+    /// Whether warps can multiply in fours. Later cards have dropped that again.
+    pub fn has_warpgroups(&self) -> bool {
+        self.is_hopper && self.architecture == 90
+    }
 }

@@ -1,9 +1,9 @@
 //! How weights lie in device memory.
 //!
 //! A matrix is *tiles* of 16 rows, and a tile is *blocks* of 64 columns. Lane `4g + t` of a warp owns
-//! columns `16t..16t + 16` of rows `g` and `g + 8` of a block, as 16 *pairs* of neighbouring columns
-//! in the order that tensor cores take them. A word holds pairs' first codes in its low half and
-//! their second in its high half, in planes of 8, 4, 2 and 1 bits. After the codes come each group's
+//! columns `2t` and `2t + 1` of every eight, in rows `g` and `g + 8` of a block, as 16 *pairs* in the
+//! order that tensor cores take them. A word holds pairs' first codes in its low half and their
+//! second in its high half, in planes of 8, 4, 2 and 1 bits. After the codes come each group's
 //! scales and offsets in `bf16`, restated for codes that count from the middle of their range.
 
 use emelex_plan::format::{BLOCK, Codes, Levels, Scheme};
@@ -19,7 +19,6 @@ pub const BLOCK_COLUMNS: usize = 64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Encoding {
     pub bits: usize,
-
     pub group: usize,
     offsets: bool,
     is_f16: bool,
@@ -120,7 +119,7 @@ fn word_index(bits: usize, lane: usize, word: usize) -> usize {
 
 /// The lane and the pair that hold the `index`-th two columns of a block's row `place`.
 fn locate(place: usize, index: usize) -> (usize, usize) {
-    (place % 8 * 4 + index / 8, index % 8 * 2 + place / 8)
+    (place % 8 * 4 + index % 4, index / 4 * 2 + place / 8)
 }
 
 fn pack_floats<'a>(
@@ -177,10 +176,13 @@ fn pack_block(
 }
 
 fn pack_codes<const BITS: usize>(columns: &[u8], place: usize, block: &mut [u32]) {
-    for (run, codes) in columns.as_chunks::<16>().0.iter().enumerate() {
-        let (lane, half) = locate(place, 8 * run);
+    let mut codes = [0; BLOCK_COLUMNS];
+    codes[..columns.len()].copy_from_slice(columns);
+    for first in 0..4 {
+        let (lane, half) = locate(place, first);
         let mut words = [0_u32; BITS];
-        for (index, two) in codes.as_chunks::<2>().0.iter().enumerate() {
+        for (index, eight) in codes.as_chunks::<8>().0.iter().enumerate() {
+            let two = &eight[2 * first..];
             let both = u32::from(two[0]) | u32::from(two[1]) << 16;
             let mut add_plane = |plane: usize| {
                 if BITS & plane != 0 {

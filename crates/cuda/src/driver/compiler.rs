@@ -41,7 +41,9 @@ impl Compiler {
 
     /// The kernel's machine code. A cache entry that is missing, damaged or unwritable only costs time.
     pub fn binary(&self, kernel: &Kernel, hardware: &Hardware) -> Result<Vec<u8>> {
-        let (text, architecture) = (kernel.text(hardware.is_hopper), hardware.architecture);
+        let text = kernel.text(hardware.is_hopper);
+        let suffix = if hardware.has_warpgroups() { "a" } else { "" };
+        let architecture = &format!("sm_{}{suffix}", hardware.architecture);
         let Some(folder) = &self.cache else { return compile(kernel, text, architecture) };
         let path = folder.join(format!(
             "{}-{:016x}",
@@ -64,17 +66,17 @@ impl Compiler {
     }
 }
 
-fn compile(kernel: &Kernel, text: String, architecture: u32) -> Result<Vec<u8>> {
+fn compile(kernel: &Kernel, text: String, architecture: &str) -> Result<Vec<u8>> {
     let failed = |cause: &dyn std::fmt::Display| {
         Error::Unsupported(format!(
-            "NVRTC could not compile {} for sm_{architecture}; a newer CUDA toolkit may: {cause}",
+            "NVRTC could not compile {} for {architecture}; a newer CUDA toolkit may: {cause}",
             kernel.file()
         ))
     };
     let text = CString::new(text).map_err(|error| failed(&error))?;
     let program = result::create_program(&text, None).map_err(|error| failed(&error))?;
     let options = [
-        format!("--gpu-architecture=sm_{architecture}"),
+        format!("--gpu-architecture={architecture}"),
         "--std=c++17".into(),
         "--device-as-default-execution-space".into(),
     ];

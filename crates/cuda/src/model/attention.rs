@@ -5,11 +5,12 @@ use emelex_plan::{Attention, Cache, Error, Op, Result};
 
 use super::fusion::head_chain;
 use super::{Arena, Builder, Step};
-use crate::abi::{Attend, Heads, Tensor};
+use crate::abi::{Attend, Heads, Ptr, Tensor};
 use crate::batch::Batch;
 use crate::kernel::{self, Command, Launch};
 
 const MAX_HEAD_DIM: usize = 512;
+const MAX_TILE_QUERIES: usize = 128;
 
 /// The columns that a head takes in a page.
 pub fn padded(head_dim: usize) -> usize {
@@ -44,7 +45,7 @@ struct Geometry {
     cache: Cache,
     /// Query heads for each key head.
     sharing: usize,
-    /// Enough blocks to fill the card.
+    /// Enough blocks to fill the card: two for each multiprocessor.
     wanted_blocks: usize,
 }
 
@@ -60,7 +61,7 @@ pub fn attend(builder: &mut Builder<'_>, stage: &Stage<'_>, op: &Attention) -> R
     let geometry = Geometry {
         cache,
         sharing: query_heads / cache.heads,
-        wanted_blocks: builder.hardware.multiprocessors,
+        wanted_blocks: 2 * builder.hardware.multiprocessors,
     };
     let [query, key, value] =
         [Some(op.query), op.append.map(|(key, _)| key), op.append.map(|(_, value)| value)].map(
@@ -88,9 +89,10 @@ pub fn attend(builder: &mut Builder<'_>, stage: &Stage<'_>, op: &Attention) -> R
         queries: builder
             .arena
             .scratch("queries", builder.max_rows * query_heads * padded(cache.head_dim)),
-        partials: builder
-            .arena
-            .scratch("partials", geometry.wanted_blocks * 8 * (padded(cache.head_dim) + 4)),
+        partials: builder.arena.scratch(
+            "partials",
+            geometry.wanted_blocks * MAX_TILE_QUERIES * (padded(cache.head_dim) + 4),
+        ),
         arrivals: builder.arena.scratch("arrivals", geometry.wanted_blocks),
         table: table as i32,
         heads: cache.heads as i32,
@@ -104,7 +106,7 @@ pub fn attend(builder: &mut Builder<'_>, stage: &Stage<'_>, op: &Attention) -> R
         let mut args = Attend {
             rows: batch.rows.start,
             spans: batch.tiled.start,
-            singles: batch.singles.start,
+            singles: if batch.tiled.len == 0 { Ptr::NULL } else { batch.singles.start },
             tables: batch.tables,
             ..args
         };
@@ -119,14 +121,19 @@ pub fn attend(builder: &mut Builder<'_>, stage: &Stage<'_>, op: &Attention) -> R
             args.appends = 0;
         }
         commands.extend((batch.singles.len > 0).then(|| geometry.single(batch, args)));
-        commands.extend((batch.tiled.len > 0).then(|| geometry.tiled(batch, args)));
+        if batch.tiled.len > 0 {
+            geometry.tiled(batch, args, commands);
+        }
     }))
 }
 
 impl Geometry {
     fn single(&self, batch: &Batch, args: Attend) -> Command {
         let Cache { heads, head_dim, window } = self.cache;
-        let queries = self.sharing.min(8);
+        // While blocks are few, each has a warp for every head that it must ready.
+        let is_small =
+            heads * self.sharing * batch.singles.len <= self.wanted_blocks && batch.depth <= 1024;
+        let queries = self.sharing.min(if is_small { 4 } else { 8 });
         // The warps' partial results must fit static shared memory.
         let warps = (8192 / (queries * padded(head_dim))).min(8);
         let groups = heads * self.sharing.div_ceil(queries);
@@ -144,28 +151,36 @@ impl Geometry {
         kernel.launch([splits, groups, batch.singles.len], [32 * warps, 1, 1], args).into()
     }
 
-    fn tiled(&self, batch: &Batch, args: Attend) -> Command {
-        let padded = padded(self.cache.head_dim);
+    fn tiled(&self, batch: &Batch, args: Attend, commands: &mut Vec<Command>) {
+        let Cache { heads, head_dim, window } = self.cache;
+        let (padded, most_queries) = (padded(head_dim), batch.longest * self.sharing);
         // Wider heads leave fewer registers and less shared memory for each tile.
         let (warps, bands, keys, slice) = match padded {
-            ..=128 => (4, 2, 64, padded),
+            ..=128 => (4, if most_queries <= 64 { 1 } else { 2 }, 64, padded),
             129..=256 => (4, 1, 32, padded),
             _ => (2, 1, 32, padded / 2),
         };
         let queries = 16 * bands * warps;
         let kernel = kernel::ATTENTION_TILED
-            .with("HEAD_DIM", self.cache.head_dim)
+            .with("HEAD_DIM", head_dim)
             .with("WARPS", warps)
             .with("BANDS", bands)
             .with("KEYS", keys)
             .with("SLICE", slice);
-        let grid = [
-            self.cache.heads * padded / slice,
-            (batch.longest * self.sharing).div_ceil(queries),
-            batch.tiled.len,
-        ];
+        let (across, down, spans) =
+            (heads * padded / slice, most_queries.div_ceil(queries), batch.tiled.len);
+        // Joining costs about as much as two tiles of keys.
+        let most_splits = batch.depth.min(window.unwrap_or(usize::MAX)).div_ceil(4 * keys);
+        let splits = (self.wanted_blocks / (across * down * spans)).clamp(1, most_splits);
+        let args = Attend { splits: splits as i32, most_queries: most_queries as i32, ..args };
         let shared_bytes =
             ((queries + keys) * (padded + 8) + keys * (slice + 8)) * size_of::<u16>();
-        Launch { shared_bytes, ..kernel.launch(grid, [32 * warps, 1, 1], args) }.into()
+        let launch = kernel.launch([across, down, spans * splits], [32 * warps, 1, 1], args);
+        commands.push(Launch { shared_bytes, ..launch }.into());
+        if splits > 1 {
+            let (grid, block) = ([most_queries, heads, spans], [padded.div_ceil(128) * 32, 1, 1]);
+            let join = kernel::ATTENTION_JOIN.with("HEAD_DIM", head_dim);
+            commands.push(join.launch(grid, block, args).into());
+        }
     }
 }

@@ -3,7 +3,8 @@
 use emelex_plan::lowering::Stage;
 use emelex_plan::{Error, Expert, Experts, Linear, Result, Scoring};
 
-use super::product::{Group, MAX_TILE, Operand};
+use super::group::Group;
+use super::product::{MAX_COLUMNS, Operand};
 use super::{Builder, Step};
 use crate::abi::{ADD, Combine, GATE, Product, Route, Segment, SortPicks, Tensor};
 use crate::kernel;
@@ -88,6 +89,16 @@ pub fn mix(builder: &mut Builder<'_>, stage: &Stage<'_>, op: &Experts) -> Result
     let addend =
         if absorbed_addition { builder.tensor(stage.inputs[2]) } else { Tensor::default() };
 
+    let mut mixing = down.clone();
+    (mixing.segments[0].output, mixing.segments[0].other) = (output, addend);
+    // One block then holds the inputs of all a token's picks.
+    let can_mix =
+        top_k <= 32 && top_k * (hidden.stride as usize).next_multiple_of(512) <= MAX_COLUMNS / 2;
+    let combine = move |rows| {
+        let args = Combine { results, addend, output, picks, top_k: top_k as i32 };
+        kernel::COMBINE.plain().over(output, rows, 128, 4, args).into()
+    };
+
     Ok(Box::new(move |batch, commands| {
         let (rows, all) = (batch.rows.len, batch.rows.len * top_k);
         commands.push(
@@ -95,45 +106,33 @@ pub fn mix(builder: &mut Builder<'_>, stage: &Stage<'_>, op: &Experts) -> Result
         );
         let from_input = Product { picks_a_row: top_k as i32, ..input.ready(rows, commands) };
         let from_hidden = Operand::of(hidden).ready(all, commands);
+        if rows == 1 || all <= FEW_PICKS {
+            let picked = |rows: usize, args| Product { picks, rows: rows as i32, ..args };
+            commands.extend(widening.iter().map(|group| group.single(picked(all, from_input), 0)));
+            if can_mix {
+                return commands.push(mixing.single(picked(rows, from_hidden), top_k));
+            }
+            return commands.extend([down.single(picked(all, from_hidden), 0), combine(rows)]);
+        }
         let products =
             widening.iter().map(|group| (group, from_input)).chain([(&down, from_hidden)]);
-        if rows == 1 || all <= FEW_PICKS {
-            commands
-                .extend(products.map(|(group, args)| {
-                    group.single(Product { picks, rows: all as i32, ..args })
-                }));
-        } else {
-            let tokens = (3 * all / (2 * count)).next_power_of_two().clamp(8, MAX_TILE);
-            let share_count = all.min(all / tokens + count);
-            let sort = SortPicks {
-                picks,
-                sorted,
-                shares,
-                count: all as i32,
-                share_count: share_count as i32,
-                share_size: tokens as i32,
-            };
-            commands.push(
-                kernel::SORT_PICKS
-                    .with("EXPERTS", count)
-                    .launch([1, 1, 1], [1024, 1, 1], sort)
-                    .into(),
-            );
-            commands.extend(products.map(|(group, args)| {
-                group.tiled(Product { shares, sorted, ..args }, tokens, share_count)
-            }));
-        }
+        let tiles = products.clone().map(|(group, _)| group.tile_for(3 * all / (2 * count)));
+        let tokens = tiles.fold(usize::MAX, usize::min);
+        let share_count = all.min(all / tokens + count);
+        let sort = SortPicks {
+            picks,
+            sorted,
+            shares,
+            count: all as i32,
+            share_count: share_count as i32,
+            share_size: tokens as i32,
+        };
         commands.push(
-            kernel::COMBINE
-                .plain()
-                .over(
-                    output,
-                    rows,
-                    128,
-                    4,
-                    Combine { results, addend, output, picks, top_k: top_k as i32 },
-                )
-                .into(),
+            kernel::SORT_PICKS.with("EXPERTS", count).launch([1, 1, 1], [1024, 1, 1], sort).into(),
         );
+        commands.extend(products.map(|(group, args)| {
+            group.tiled(Product { shares, sorted, ..args }, tokens, share_count)
+        }));
+        commands.push(combine(rows));
     }))
 }

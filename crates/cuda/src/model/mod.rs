@@ -4,6 +4,7 @@ mod arena;
 mod attention;
 mod experts;
 mod fusion;
+mod group;
 mod product;
 mod recurrent;
 mod rows;
@@ -67,9 +68,20 @@ impl Builder<'_> {
         self.tensors[self.slots.of(value)]
     }
 
-    fn step(&mut self, stage: &Stage<'_>) -> Result<Step> {
+    fn step(&mut self, index: usize) -> Result<Step> {
+        let (earlier, [stage, later @ ..]) = self.fusion.stages.list.split_at(index) else {
+            unreachable!("the index is a stage's")
+        };
         match &stage.work {
-            Work::Project(projections) => Ok(product::project(self, stage, projections)),
+            Work::Project(projections) => {
+                let follows_attention =
+                    matches!(earlier, [.., Stage { work: Work::Single(Op::Attention(_)), .. }]);
+                let next = later.iter().find_map(|stage| match &stage.work {
+                    Work::Project(projections) => projections.first(),
+                    Work::Single(_) => None,
+                });
+                Ok(product::project(self, stage, projections, next.filter(|_| follows_attention)))
+            }
             Work::Single(Op::Attention(op)) => attention::attend(self, stage, op),
             Work::Single(Op::Experts(op)) => experts::mix(self, stage, op),
             Work::Single(op) if op.recurrent_len() > 0 => recurrent::recur(self, stage, op),
@@ -129,10 +141,10 @@ impl Model {
             max_rows: limits.step_tokens,
         };
 
-        let (body, tail) = fusion.stages.list.split_at(fusion.stages.tail_start);
-        let body = body.iter().map(|stage| builder.step(stage)).collect::<Result<_>>()?;
+        let (tail_start, end) = (fusion.stages.tail_start, fusion.stages.list.len());
+        let body = (0..tail_start).map(|index| builder.step(index)).collect::<Result<_>>()?;
         builder.max_rows = limits.step_outputs.min(limits.step_tokens);
-        let tail = tail.iter().map(|stage| builder.step(stage)).collect::<Result<_>>()?;
+        let tail = (tail_start..end).map(|index| builder.step(index)).collect::<Result<_>>()?;
 
         let logits = builder.tensor(plan.output());
         let runs = (logits.width as usize).div_ceil(SAMPLE_RUN as usize);
@@ -200,22 +212,24 @@ impl Model {
             commands.push(kernel::SAMPLE.plain().launch([draws, 1, 1], [1024, 1, 1], args).into());
         }
         commands.extend(guards(overrun));
-
         commands
     }
 
     /// The launches of steps of the usual sizes, with no memory behind them.
     pub fn usual_launches(&self) -> impl Iterator<Item = Launch> {
         let most = self.limits.step_tokens;
-        let sizes = std::iter::successors(Some(1), |size| Some(2 * size))
-            .take_while(move |&size| size < most)
-            .chain([most]);
-        let steps = sizes.flat_map(|size| [(size, 1), (size, size.min(self.limits.step_outputs))]);
-        let commands = steps.flat_map(|(size, rows)| {
+        // Every count of tiles that is not left to cuBLASLt has a tiling of its own.
+        let sizes = [1, 2, 4, 8, 16, 32].into_iter().chain((64..=1280).step_by(64));
+        let sizes = sizes.take_while(move |&size| size < most).chain([most]);
+        let steps = sizes.flat_map(|size| {
+            let deepest = self.limits.context.saturating_sub(size);
+            [(size, 1, 0), (size, size.min(self.limits.step_outputs), deepest)]
+        });
+        let commands = steps.flat_map(|(size, rows, start)| {
             let (want, tokens) =
                 (Want::Tokens { rows, sampling: Sampling::GREEDY }, &vec![0; size]);
             let part = Part {
-                start: 0,
+                start,
                 tokens,
                 fed_from: Ptr::NULL,
                 want,

@@ -3,20 +3,21 @@
 use emelex_plan::lowering::{Finish, Projection, Stage};
 use emelex_plan::{Linear, Value};
 
+use super::group::Group;
 use super::rows::{copy, elementwise};
 use super::{Builder, Step};
-use crate::abi::{ADD, Elementwise, GATE, Product, Ptr, SEGMENTS, Segment, Tensor, Widen};
-use crate::kernel::{self, Command, GEMM_WORKSPACE, Gemm, Hardware, Launch};
-use crate::pack::{BLOCK_COLUMNS, Encoding, TILE_ROWS};
+use crate::abi::{
+    ADD, AHEAD_PIECE, Ahead, Elementwise, GATE, Product, Ptr, SEGMENTS, Segment, Tensor, Widen,
+};
+use crate::kernel::{self, Command, GEMM_WORKSPACE, Gemm};
+use crate::pack::{BLOCK_COLUMNS, Encoding, TILE_ROWS, packed_bytes};
 
 /// From this many tokens on, widening a matrix for cuBLASLt costs less than its kernels gain.
 const MANY_TOKENS: usize = 384;
+const MANY_TOKENS_FOR_WARPGROUPS: usize = 1280;
 
 /// A single token's input must fit shared memory.
 pub const MAX_COLUMNS: usize = 32_768;
-
-/// The most tokens of a tile.
-pub const MAX_TILE: usize = 64;
 
 /// The rows that a stage's products read.
 #[derive(Clone, Copy)]
@@ -67,117 +68,6 @@ impl Operand {
             commands.push(elementwise(copy(self.stored, self.rounded), rows));
         }
         Product { rows: rows as i32, ..Self::of(self.rounded).single }
-    }
-}
-
-/// Projections that one launch can do.
-#[derive(Clone)]
-pub struct Group {
-    pub encoding: Encoding,
-    pub segments: Vec<Segment>,
-    pub hardware: Hardware,
-}
-
-impl Group {
-    fn is_gated(&self) -> bool {
-        self.segments[0].second != Ptr::NULL
-    }
-
-    /// Deals out blocks of `rows` matrix rows each, and returns how many there are.
-    fn deal(&self, args: &mut Product, rows: usize) -> usize {
-        args.segments =
-            [Segment { first_block: u32::MAX, ..Segment::default() }; SEGMENTS as usize];
-        self.segments.iter().zip(&mut args.segments).fold(0, |first_block, (segment, dealt)| {
-            *dealt = Segment { first_block: first_block as u32, ..*segment };
-            first_block + (segment.output.width as usize).div_ceil(rows)
-        })
-    }
-
-    /// Computes each of `args.rows` rows on its own.
-    pub fn single(&self, mut args: Product) -> Command {
-        /// Bounds a block's partial results.
-        const MAX_ITEMS: usize = 256;
-        let Hardware { multiprocessors, shared_bytes, .. } = self.hardware;
-        let (halves, blocks, rows) =
-            (1 + usize::from(self.is_gated()), args.blocks as usize, args.rows as usize);
-        // An item's blocks pass through registers, and each of its groups takes one of eight columns.
-        let sets = BLOCK_COLUMNS / self.encoding.group;
-        let chunk = (32 / self.encoding.bits).min(8 / sets).min(if blocks < 32 { 4 } else { 8 });
-        let items_a_tile = halves * blocks.div_ceil(chunk);
-        let most_tiles = (MAX_ITEMS / items_a_tile).clamp(1, 16);
-        let mut blocks_with = |tiles: usize| self.deal(&mut args, tiles * TILE_ROWS);
-        let tiles = (1..most_tiles)
-            .find(|&tiles| rows * blocks_with(tiles) <= multiprocessors)
-            .unwrap_or(most_tiles);
-        let (grid, items, staged) =
-            ([blocks_with(tiles), rows, 1], tiles * items_a_tile, blocks.next_multiple_of(chunk));
-
-        // The sizes of the kernel's `Shared`.
-        let fixed_bytes = staged * (2 * BLOCK_COLUMNS + 4 * sets) + 4 * (items * TILE_ROWS + 32);
-        let item_bytes = chunk * self.encoding.block_bytes() + size_of::<u64>();
-        let warps = items.max(staged / 4).min((shared_bytes - fixed_bytes) / item_bytes).min(16);
-        // In a single wave, two blocks on one multiprocessor would end long after the rest, so each
-        // takes more than half of its memory. With several waves, two hide each other's start.
-        let (least, room) = match grid[0] * rows <= multiprocessors {
-            true => (shared_bytes / 2 + 1024, shared_bytes * 7 / 10),
-            false => (0, shared_bytes / 2 - 1024),
-        };
-        let depth = (room.saturating_sub(fixed_bytes) / (warps * item_bytes))
-            .clamp(1, items.div_ceil(warps));
-        let kernel = self
-            .encoding
-            .kernel(kernel::PRODUCT_SINGLE)
-            .with("BLOCKS", blocks)
-            .with("CHUNK", chunk)
-            .with("TILES", tiles)
-            .with("HALVES", halves)
-            .with("WARPS", warps)
-            .with("DEPTH", depth)
-            .with("NORMALIZES", args.norm_weight != Ptr::NULL)
-            .with("ROUTED", args.picks != Ptr::NULL)
-            .with("IS_BF16", args.input.is_bf16);
-        let shared_bytes = least.max(fixed_bytes + depth * warps * item_bytes);
-        Launch { shared_bytes, ..kernel.launch(grid, [32 * warps, 1, 1], args) }.into()
-    }
-
-    /// Computes `shares` tiles of `tokens` tokens.
-    pub fn tiled(&self, mut args: Product, tokens: usize, shares: usize) -> Command {
-        let Hardware { multiprocessors, shared_bytes, .. } = self.hardware;
-        let warp_rows = if self.is_gated() { TILE_ROWS } else { 2 * TILE_ROWS };
-        // Warps along the rows share their inputs, so there are as many as leave one wave of blocks.
-        let mut blocks_with = |row_warps: usize| self.deal(&mut args, row_warps * warp_rows);
-        let (input_bytes, warp_bytes) =
-            (tokens * 2 * BLOCK_COLUMNS, 2 * self.encoding.block_bytes());
-        let most = ((shared_bytes / 2 - input_bytes) / warp_bytes).min(8);
-        let row_warps = (1..most)
-            .find(|&row_warps| shares * blocks_with(row_warps) <= multiprocessors)
-            .unwrap_or(most);
-        let blocks = blocks_with(row_warps);
-        // A multiprocessor holds sixteen warps, of one block or of two.
-        let (warps, room) = if blocks * shares > multiprocessors {
-            (8, shared_bytes / 2 - 1024)
-        } else {
-            (16, shared_bytes)
-        };
-        let stage_bytes = |depth_warps: usize| depth_warps * (input_bytes + row_warps * warp_bytes);
-        let fits = |&depth_warps: &usize| {
-            2 * stage_bytes(depth_warps) <= room
-                && row_warps * depth_warps * tokens * 33 * 4 <= shared_bytes
-        };
-        let depth_warps =
-            (1..=(warps / row_warps).min(args.blocks as usize)).rev().find(fits).unwrap_or(1);
-        let stages = (room / stage_bytes(depth_warps)).clamp(2, 4);
-        let results_bytes = row_warps * depth_warps * tokens * 33 * size_of::<f32>();
-        let kernel = self
-            .encoding
-            .kernel(kernel::PRODUCT_TILED)
-            .with("TOKENS", tokens)
-            .with("ROW_WARPS", row_warps)
-            .with("DEPTH_WARPS", depth_warps)
-            .with("STAGES", stages);
-        let launch = kernel.launch([blocks, shares, 1], [32 * row_warps * depth_warps, 1, 1], args);
-        Launch { shared_bytes: results_bytes.max(stages * stage_bytes(depth_warps)), ..launch }
-            .into()
     }
 }
 
@@ -251,14 +141,34 @@ impl Widened {
     }
 }
 
+/// The product after attention has its weights by the time that it has its input, which leaves memory
+/// idle. So it asks for some of those of `next`.
+fn ahead(builder: &mut Builder<'_>, next: &Projection<'_>) -> Ahead {
+    const BYTES: usize = 6 << 20;
+    let (matrix, weights) = (&next.linear.weight, builder.arena.matrix(&next.linear.weight));
+    let (second, share) = match next.finish {
+        Finish::Gate(_, up) => (builder.arena.matrix(&up.weight), BYTES / 2),
+        _ => (Ptr::NULL, BYTES),
+    };
+    let pieces = share.min(packed_bytes(matrix)) / AHEAD_PIECE as usize;
+    let stride = packed_bytes(matrix) / pieces.max(1) / 128 * 128;
+    Ahead { weights, second, pieces: pieces as u32, stride: stride as u32 }
+}
+
 pub fn project(
     builder: &mut Builder<'_>,
     stage: &Stage<'_>,
     projections: &[Projection<'_>],
+    next: Option<&Projection<'_>>,
 ) -> Step {
-    let operand = Operand::new(builder, stage.inputs[0]);
+    let mut operand = Operand::new(builder, stage.inputs[0]);
+    operand.single.ahead = next.map_or_else(Ahead::default, |next| ahead(builder, next));
     // Paranoid steps are small, and must reach this path too.
-    let many_tokens = if builder.limits.paranoid { 100 } else { MANY_TOKENS };
+    let many_tokens = if builder.limits.paranoid {
+        100
+    } else {
+        if builder.hardware.has_warpgroups() { MANY_TOKENS_FOR_WARPGROUPS } else { MANY_TOKENS }
+    };
     // The output head is too large to widen.
     let widens = builder.hardware.has_blas
         && builder.max_rows >= many_tokens
@@ -282,8 +192,7 @@ pub fn project(
     }
     Box::new(move |batch, commands| {
         let rows = batch.rows.len;
-        let (args, tokens) =
-            (operand.ready(rows, commands), rows.next_power_of_two().clamp(8, MAX_TILE));
+        let args = operand.ready(rows, commands);
         if widens && rows >= many_tokens {
             widened.iter().for_each(|(widened, encoding, segment)| {
                 widened.multiply(*encoding, segment, args.input, rows, commands)
@@ -291,8 +200,9 @@ pub fn project(
         } else {
             commands.extend(groups.iter().map(|group| {
                 if rows == 1 {
-                    group.single(args)
+                    group.single(args, 0)
                 } else {
+                    let tokens = group.tile_for(rows);
                     group.tiled(args, tokens, rows.div_ceil(tokens))
                 }
             }));
