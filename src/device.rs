@@ -23,8 +23,8 @@ const CUDA_STEP_TOKENS: usize = 4096;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Device {
-    /// The first NVIDIA card if there is one, which it is an error not to be able to use, or else
-    /// the processor.
+    /// MLX on Apple Silicon, else the first NVIDIA card if there is one, else the processor. It is an
+    /// error if the device that is there cannot be used.
     #[default]
     Auto,
     /// The processor, with its best instruction set or the one that `EMELEX_CPU_ISA` names.
@@ -45,6 +45,7 @@ pub struct Hardware(Kind);
 enum Kind {
     Cpu(Arc<Cpu>),
     Cuda(Cuda),
+    Mlx(Arc<dyn Backend>),
     Reference,
 }
 
@@ -52,15 +53,14 @@ impl Hardware {
     pub(crate) fn open(device: Device, threads: Option<NonZeroUsize>, home: &Path) -> Result<Self> {
         let threads = threads.map(NonZeroUsize::get);
         match device {
+            Device::Auto if emelex_mlx::HAS_METAL => Self::mlx(),
             Device::Auto if has_card() => Self::cuda(0, home),
             Device::Auto | Device::Cpu => Self::cpu(
                 chosen_isa()?.map_or_else(|| Cpu::new(threads), |isa| Cpu::with_isa(isa, threads)),
             ),
             Device::Cuda(index) => Self::cuda(index, home),
             Device::Reference => Ok(Self(Kind::Reference)),
-            Device::Mlx => Err(Error::Device(format!(
-                "this build has no backend for `{device}`; use `--device cpu`"
-            ))),
+            Device::Mlx => Self::mlx(),
         }
     }
 
@@ -73,12 +73,14 @@ impl Hardware {
         let (isas, cards) = match device {
             Device::Auto if has_card() => (Isa::available(), 0..Cuda::count().unwrap_or(0).max(1)),
             Device::Cuda(index) => (Vec::new(), index..index.saturating_add(1)),
+            Device::Mlx => (Vec::new(), 0..0),
             _ => (Isa::available(), 0..0),
         };
+        let has_mlx = device == Device::Mlx || (device == Device::Auto && emelex_mlx::IS_BUILT);
         let cpus = isas
             .into_iter()
             .map(move |isa| Self::cpu(Cpu::with_isa(isa, threads.map(NonZeroUsize::get))));
-        cpus.chain(cards.map(|index| Self::cuda(index, home)))
+        cpus.chain(cards.map(|index| Self::cuda(index, home))).chain(has_mlx.then(Self::mlx))
     }
 
     /// Runs the conformance table.
@@ -100,6 +102,7 @@ impl Hardware {
         match self.0 {
             Kind::Cpu(_) => "cpu",
             Kind::Cuda(_) => "cuda",
+            Kind::Mlx(_) => "mlx",
             Kind::Reference => "reference",
         }
     }
@@ -109,6 +112,7 @@ impl Hardware {
         match &self.0 {
             Kind::Cpu(cpu) => cpu.as_ref(),
             Kind::Cuda(cuda) => cuda,
+            Kind::Mlx(mlx) => mlx.as_ref(),
             Kind::Reference => &Reference,
         }
     }
@@ -117,7 +121,7 @@ impl Hardware {
     pub fn measure_limits(&self) -> Result<HardwareLimits> {
         match &self.0 {
             Kind::Cpu(cpu) => Ok(cpu.measure_limits()?),
-            Kind::Cuda(_) | Kind::Reference => Err(Error::Device(
+            Kind::Cuda(_) | Kind::Mlx(_) | Kind::Reference => Err(Error::Device(
                 "only the processor's limits can be measured; use `--device cpu`".into(),
             )),
         }
@@ -151,9 +155,15 @@ impl Hardware {
     }
 
     fn cuda(index: usize, home: &Path) -> Result<Self> {
-        let cuda = Cuda::new(index, Some(home.join("cache/kernels")));
-        cuda.map(|cuda| Self(Kind::Cuda(cuda)))
-            .map_err(|cause| Error::Device(format!("{cause}, or use `--device cpu`")))
+        Self::accelerator(Cuda::new(index, Some(home.join("cache/kernels"))).map(Kind::Cuda))
+    }
+
+    fn mlx() -> Result<Self> {
+        Self::accelerator(emelex_mlx::open().map(|mlx| Kind::Mlx(mlx.into())))
+    }
+
+    fn accelerator(kind: emelex_plan::Result<Kind>) -> Result<Self> {
+        kind.map(Self).map_err(|cause| Error::Device(format!("{cause}, or use `--device cpu`")))
     }
 }
 

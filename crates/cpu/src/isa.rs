@@ -16,14 +16,20 @@ pub enum Isa {
     Avx512,
     /// AVX2 with FMA and F16C.
     Avx2,
+    /// Arm's NEON with 8-bit matrix products.
+    NeonI8mm,
+    /// Arm's NEON with dot products.
+    Neon,
     /// Any processor.
     Portable,
 }
 
-const NAMES: [(Isa, &str); 4] = [
+const NAMES: [(Isa, &str); 6] = [
     (Isa::Avx512Bf16, "avx512-bf16"),
     (Isa::Avx512, "avx512"),
     (Isa::Avx2, "avx2"),
+    (Isa::NeonI8mm, "neon-i8mm"),
+    (Isa::Neon, "neon"),
     (Isa::Portable, "portable"),
 ];
 
@@ -57,6 +63,10 @@ impl Isa {
             }
             #[cfg(target_arch = "x86_64")]
             Self::Avx2 => simd::Avx2::detect().map(|s| work.call(s)),
+            #[cfg(target_arch = "aarch64")]
+            Self::NeonI8mm => simd::Neon::<true>::detect().map(|s| work.call(s)),
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon => simd::Neon::<false>::detect().map(|s| work.call(s)),
             portable => (portable == Self::Portable).then(|| work.call(simd::Portable::default())),
         };
         output.ok_or_else(|| {

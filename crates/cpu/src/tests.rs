@@ -21,6 +21,15 @@ fn every_instruction_set_of_this_processor_conforms() {
 }
 
 #[test]
+#[ignore = "needs an Arm processor with I8MM; .ci/arm emulates one"]
+fn neon_conforms() {
+    for isa in [Isa::NeonI8mm, Isa::Neon] {
+        let cpu = Cpu::with_isa(isa, Some(2)).unwrap();
+        assert_passed(&cpu, conformance::run(&cpu));
+    }
+}
+
+#[test]
 fn the_thread_count_changes_no_result() {
     for threads in [1, 7] {
         let cpu = Cpu::new(Some(threads)).unwrap();

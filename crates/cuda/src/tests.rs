@@ -69,9 +69,9 @@ fn launches_fit_the_card_whatever_the_shape() {
         }
         let plan = builder.finish().unwrap();
         for hardware in [AMPERE, HOPPER] {
-            for launch in
-                Model::new(&plan, &limits, hardware, &mut dry_arena()).unwrap().usual_launches()
-            {
+            let model = Model::new(&plan, &limits, hardware, &mut dry_arena());
+            assert!(model.is_ok() || cols > 16_384, "{format} {rows} {cols}");
+            for launch in model.iter().flat_map(Model::usual_launches) {
                 let threads: usize = launch.block.iter().product();
                 assert!(
                     launch.shared_bytes <= hardware.shared_bytes && (32..=1024).contains(&threads),

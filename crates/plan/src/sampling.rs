@@ -65,6 +65,11 @@ impl Sampling {
         }
     }
 
+    /// What the noise at `position` is made from, for backends that draw on a device.
+    pub fn noise_key(&self, position: usize) -> u64 {
+        Noise::new(self.seed, position).0
+    }
+
     /// What to subtract from each logit to get its log-probability, before any temperature or
     /// filter. `None` if the logits are no distribution.
     pub fn log_normalizer(logits: &[f32]) -> Option<f32> {

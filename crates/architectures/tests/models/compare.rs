@@ -25,6 +25,9 @@ pub fn tuned_backends() -> Vec<Box<dyn Backend>> {
     if std::env::var_os("EMELEX_TEST_CUDA").is_some() {
         return vec![Box::new(CARD.clone())];
     }
+    if std::env::var_os("EMELEX_TEST_MLX").is_some() {
+        return vec![emelex_mlx::open().unwrap()];
+    }
     Isa::available()
         .into_iter()
         .map(|isa| Box::new(Cpu::with_isa(isa, Some(2)).unwrap()) as _)

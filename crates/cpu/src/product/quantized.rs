@@ -247,6 +247,14 @@ impl<'a, const BITS: usize, const TABLE: bool, const NARROW: bool> Kernel<Opened
             for t in 0..T {
                 dots[t] = [s.dot_start::<NARROW>(spans[t].start); R];
             }
+
+            if const { in_pairs::<S>(T) } {
+                change_pairs(
+                    &mut dots,
+                    #[inline(always)]
+                    |_, _, pair| s.weave(pair),
+                );
+            }
             let end = unit + units_a_span;
             loop {
                 let bytes = unit * unit_bytes(BITS)..(unit + 1) * unit_bytes(BITS);
@@ -265,22 +273,49 @@ impl<'a, const BITS: usize, const TABLE: bool, const NARROW: bool> Kernel<Opened
                         prefetch_ahead(units);
                     }
                 }
-                unrolled!(for quad in [0, 1, 2, 3] {
-                    let mut codes = [s.splat_int(0); R];
-                    for r in 0..R {
-                        codes[r] = self.quad(s, units[r], quad);
-                    }
-                    for t in 0..T {
-                        let input = s.splat_int(inputs[t][quad]);
+                if const { in_pairs::<S>(T) } {
+                    unrolled!(for quad in [0, 2] {
+                        change_pairs(
+                            &mut dots,
+                            #[inline(always)]
+                            |t, r, pair| {
+                                let codes = [
+                                    self.quad(s, units[r], quad),
+                                    self.quad(s, units[r], quad + 1),
+                                ];
+                                s.dot_pair(
+                                    pair,
+                                    codes,
+                                    each([t, t + 1], |t| [inputs[t][quad], inputs[t][quad + 1]]),
+                                )
+                            },
+                        );
+                    });
+                } else {
+                    unrolled!(for quad in [0, 1, 2, 3] {
+                        let mut codes = [s.splat_int(0); R];
                         for r in 0..R {
-                            dots[t][r] = s.dot::<NARROW>(dots[t][r], codes[r], input);
+                            codes[r] = self.quad(s, units[r], quad);
                         }
-                    }
-                });
+                        for t in 0..T {
+                            let input = s.splat_int(inputs[t][quad]);
+                            for r in 0..R {
+                                dots[t][r] = s.dot::<NARROW>(dots[t][r], codes[r], input);
+                            }
+                        }
+                    });
+                }
                 unit += 1;
                 if unit == end {
                     break;
                 }
+            }
+            if const { in_pairs::<S>(T) } {
+                change_pairs(
+                    &mut dots,
+                    #[inline(always)]
+                    |_, _, pair| s.unweave(pair),
+                );
             }
             for t in 0..T {
                 let Span { start, scale, unmagic, .. } = spans[t];
@@ -294,6 +329,23 @@ impl<'a, const BITS: usize, const TABLE: bool, const NARROW: bool> Kernel<Opened
 
         self.add_outliers(s, panels, tile, &mut sums);
         sums
+    }
+}
+
+const fn in_pairs<S: Simd>(tokens: usize) -> bool {
+    S::PAIRS_TOKENS && tokens.is_multiple_of(2)
+}
+
+/// Replaces the sums of each two tokens for each panel. `change` gets the first token and the panel.
+#[inline(always)]
+fn change_pairs<V: Copy, const R: usize, const T: usize>(
+    dots: &mut [[V; R]; T],
+    change: impl Fn(usize, usize, [V; 2]) -> [V; 2],
+) {
+    for (pair, [first, second]) in dots.as_chunks_mut().0.iter_mut().enumerate() {
+        for r in 0..R {
+            [first[r], second[r]] = change(2 * pair, r, [first[r], second[r]]);
+        }
     }
 }
 

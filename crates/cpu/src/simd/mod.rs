@@ -9,9 +9,13 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 pub mod math;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
 
 use half::f16;
+#[cfg(target_arch = "aarch64")]
+pub use neon::Neon;
 pub use portable::Portable;
 #[cfg(target_arch = "x86_64")]
 pub use {avx2::Avx2, avx512::Avx512};
@@ -39,6 +43,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const NARROW_SPAN: usize = 64;
     /// What a wide [`Simd::dot`] subtracts from each code.
     const WIDE_SHIFT: i32 = 0;
+    /// Whether two tokens are best multiplied together, by [`Simd::dot_pair`].
+    const PAIRS_TOKENS: bool = false;
 
     /// Calls `kernel`, which must be `#[inline(always)]`, with this instruction set enabled.
     fn run<T>(self, kernel: impl FnOnce() -> T) -> T;
@@ -97,6 +103,33 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// The chain's products plus `start`.
     #[inline(always)]
     fn dot_finish<const NARROW: bool>(self, sums: Self::Ints, _start: i32) -> Self::Ints {
+        sums
+    }
+
+    /// Four wide [`Simd::dot`]s: two quads of codes by the two quads of each of two tokens. The sums
+    /// are in an order of the instruction set's choosing, from [`Simd::weave`] to [`Simd::unweave`].
+    #[inline(always)]
+    fn dot_pair(
+        self,
+        mut sums: [Self::Ints; 2],
+        codes: [Self::Ints; 2],
+        inputs: [[i32; 2]; 2],
+    ) -> [Self::Ints; 2] {
+        for (sums, inputs) in sums.iter_mut().zip(inputs) {
+            for (codes, input) in codes.into_iter().zip(inputs) {
+                *sums = self.dot::<false>(*sums, codes, self.splat_int(input));
+            }
+        }
+        sums
+    }
+
+    #[inline(always)]
+    fn weave(self, sums: [Self::Ints; 2]) -> [Self::Ints; 2] {
+        sums
+    }
+
+    #[inline(always)]
+    fn unweave(self, sums: [Self::Ints; 2]) -> [Self::Ints; 2] {
         sums
     }
 
@@ -190,7 +223,7 @@ fn unpad(to: &mut [f32], lanes: Lanes) {
 }
 
 /// Defines methods whose bodies are intrinsics of the instruction set that `self` proves.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! intrinsics {
     ($(fn $name:ident $(<const $flag:ident: bool>)? ($($argument:ident: $type:ty),*) -> $result:ty $body:block)*) => {$(
         #[inline(always)]
@@ -201,7 +234,7 @@ macro_rules! intrinsics {
         }
     )*};
 }
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use intrinsics;
 
 /// A `for` loop over a list that is written out, where the compiler cannot be trusted to unroll it.

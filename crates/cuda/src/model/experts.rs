@@ -4,7 +4,7 @@ use emelex_plan::lowering::Stage;
 use emelex_plan::{Error, Expert, Experts, Linear, Result, Scoring};
 
 use super::group::Group;
-use super::product::{MAX_COLUMNS, Operand};
+use super::product::Operand;
 use super::{Builder, Step};
 use crate::abi::{ADD, Combine, GATE, Product, Route, Segment, SortPicks, Tensor};
 use crate::kernel;
@@ -89,11 +89,12 @@ pub fn mix(builder: &mut Builder<'_>, stage: &Stage<'_>, op: &Experts) -> Result
     let addend =
         if absorbed_addition { builder.tensor(stage.inputs[2]) } else { Tensor::default() };
 
+    widening.iter().try_for_each(|group| group.check(builder.tensor(op.input), 0))?;
+    down.check(hidden, 0)?;
     let mut mixing = down.clone();
     (mixing.segments[0].output, mixing.segments[0].other) = (output, addend);
     // One block then holds the inputs of all a token's picks.
-    let can_mix =
-        top_k <= 32 && top_k * (hidden.stride as usize).next_multiple_of(512) <= MAX_COLUMNS / 2;
+    let can_mix = top_k <= 32 && mixing.check(hidden, top_k).is_ok();
     let combine = move |rows| {
         let args = Combine { results, addend, output, picks, top_k: top_k as i32 };
         kernel::COMBINE.plain().over(output, rows, 128, 4, args).into()

@@ -1,11 +1,29 @@
 //! Chooses how a launch of our own product kernels is spread over the card.
 
-use crate::abi::{Pick, Product, Ptr, SEGMENTS, Segment};
+use emelex_plan::{Error, Result};
+
+use crate::abi::{Pick, Product, Ptr, SEGMENTS, Segment, Tensor};
 use crate::kernel::{self, Command, Hardware, Launch};
 use crate::pack::{BLOCK_COLUMNS, Encoding, TILE_ROWS};
 
 /// The floats that the tiled kernel keeps for one warp's results for one token.
 const RESULT_PITCH: usize = 36;
+
+/// Bounds the items of a block of the single kernel, unless one tile has more.
+const MAX_ITEMS: usize = 256;
+
+/// The partial results of one item.
+const PART_BYTES: usize = TILE_ROWS * size_of::<f32>();
+
+/// The sizes of the single kernel's `Shared`.
+struct Staging {
+    chunk: usize,
+    items_a_tile: usize,
+    /// The blocks of input.
+    staged: usize,
+    input_bytes: usize,
+    item_bytes: usize,
+}
 
 /// Projections that one launch can do.
 #[derive(Clone)]
@@ -30,35 +48,47 @@ impl Group {
         })
     }
 
+    fn staging(&self, blocks: usize, mixed: usize) -> Staging {
+        // An item's blocks pass through registers, and each of its groups takes one of eight columns.
+        let (sets, inputs) = (BLOCK_COLUMNS / self.encoding.group, mixed.max(1));
+        let chunk = (32 / self.encoding.bits).min(8 / sets).min(4);
+        let staged = inputs * blocks.next_multiple_of(chunk);
+        Staging {
+            chunk,
+            items_a_tile: (1 + usize::from(self.is_gated())) * staged / chunk,
+            staged,
+            input_bytes: staged * (2 * BLOCK_COLUMNS + 4 * sets) + 128 + inputs * size_of::<Pick>(),
+            item_bytes: chunk * self.encoding.block_bytes() + size_of::<u64>(),
+        }
+    }
+
+    /// Refuses an input that [`Self::single`] has no room for.
+    pub fn check(&self, input: Tensor, mixed: usize) -> Result<()> {
+        let staging = self.staging(input.stride as usize / BLOCK_COLUMNS, mixed);
+        let parts = staging.items_a_tile.max(MAX_ITEMS) * PART_BYTES;
+        if staging.input_bytes + parts + staging.item_bytes > self.hardware.shared_bytes {
+            return Err(Error::Unsupported(format!(
+                "a matrix of {} columns is too wide for this card's shared memory; use --device cpu",
+                input.width
+            )));
+        }
+        Ok(())
+    }
+
     /// Computes each of `args.rows` rows on its own. Unless `mixed` is zero, a row is the weighted sum
     /// of that many picks.
     pub fn single(&self, mut args: Product, mixed: usize) -> Command {
-        /// Bounds a block's partial results.
-        const MAX_ITEMS: usize = 256;
         let Hardware { multiprocessors, shared_bytes, .. } = self.hardware;
-        let (halves, blocks, rows) =
-            (1 + usize::from(self.is_gated()), args.blocks as usize, args.rows as usize);
-        // An item's blocks pass through registers, and each of its groups takes one of eight columns.
-        let sets = BLOCK_COLUMNS / self.encoding.group;
-        let chunk = (32 / self.encoding.bits).min(8 / sets).min(4);
-        let inputs = mixed.max(1);
-        let items_a_tile = halves * inputs * blocks.div_ceil(chunk);
+        let (blocks, rows) = (args.blocks as usize, args.rows as usize);
+        let Staging { chunk, items_a_tile, staged, input_bytes, item_bytes } =
+            self.staging(blocks, mixed);
         let most_tiles = (MAX_ITEMS / items_a_tile).clamp(1, 16);
         let mut blocks_with = |tiles: usize| self.deal(&mut args, tiles * TILE_ROWS);
         let tiles = (1..most_tiles)
             .find(|&tiles| rows * blocks_with(tiles) <= multiprocessors)
             .unwrap_or(most_tiles);
-        let (grid, items, staged) = (
-            [blocks_with(tiles), rows, 1],
-            tiles * items_a_tile,
-            inputs * blocks.next_multiple_of(chunk),
-        );
-
-        // The sizes of the kernel's `Shared`.
-        let fixed_bytes = staged * (2 * BLOCK_COLUMNS + 4 * sets)
-            + 4 * (items * TILE_ROWS + 32)
-            + inputs * size_of::<Pick>();
-        let item_bytes = chunk * self.encoding.block_bytes() + size_of::<u64>();
+        let (grid, items) = ([blocks_with(tiles), rows, 1], tiles * items_a_tile);
+        let fixed_bytes = input_bytes + items * PART_BYTES;
         let warps = items.max(staged / 4).min((shared_bytes - fixed_bytes) / item_bytes).min(16);
         // In a single wave, two blocks on one multiprocessor would end long after the rest, so each
         // takes more than half of its memory. With several waves, two hide each other's start.
@@ -74,7 +104,7 @@ impl Group {
             .with("BLOCKS", blocks)
             .with("CHUNK", chunk)
             .with("TILES", tiles)
-            .with("HALVES", halves)
+            .with("HALVES", 1 + usize::from(self.is_gated()))
             .with("WARPS", warps)
             .with("DEPTH", depth)
             .with("NORMALIZES", args.norm_weight != Ptr::NULL)

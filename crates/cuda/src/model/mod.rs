@@ -13,7 +13,7 @@ use std::collections::HashSet;
 
 pub use arena::Arena;
 use emelex_plan::lowering::{PAGE, Slots, Stage, Work};
-use emelex_plan::{Error, Features, Limits, Op, Plan, Result, Sampling, Value, Want};
+use emelex_plan::{Features, Limits, Op, Plan, Result, Sampling, Value, Want};
 use fusion::Fusion;
 
 use crate::abi::{Guard, KeepRows, Ptr, SAMPLE_RUN, Sample, Tensor};
@@ -80,7 +80,7 @@ impl Builder<'_> {
                     Work::Project(projections) => projections.first(),
                     Work::Single(_) => None,
                 });
-                Ok(product::project(self, stage, projections, next.filter(|_| follows_attention)))
+                product::project(self, stage, projections, next.filter(|_| follows_attention))
             }
             Work::Single(Op::Attention(op)) => attention::attend(self, stage, op),
             Work::Single(Op::Experts(op)) => experts::mix(self, stage, op),
@@ -97,16 +97,6 @@ impl Model {
         hardware: Hardware,
         arena: &mut Arena,
     ) -> Result<Self> {
-        let multiplied = plan.nodes().iter().filter(|node| !matches!(node.op, Op::Embed { .. }));
-        if let Some(matrix) = multiplied
-            .flat_map(|node| node.op.matrices())
-            .find(|matrix| matrix.cols() > product::MAX_COLUMNS)
-        {
-            return Err(Error::Unsupported(format!(
-                "{matrix:?} has longer rows than the {} that CUDA runs; use --device cpu",
-                product::MAX_COLUMNS
-            )));
-        }
         let fusion = Fusion::new(plan);
         let slots = Slots::new(plan, &fusion.stages, limits, |value| fusion.is_bf16[value.0]);
         let tensors =

@@ -1,7 +1,7 @@
 //! Projections: one token streams the weights, a few share them in tiles, and many go to cuBLASLt.
 
 use emelex_plan::lowering::{Finish, Projection, Stage};
-use emelex_plan::{Linear, Value};
+use emelex_plan::{Linear, Result, Value};
 
 use super::group::Group;
 use super::rows::{copy, elementwise};
@@ -15,9 +15,6 @@ use crate::pack::{BLOCK_COLUMNS, Encoding, TILE_ROWS, packed_bytes};
 /// From this many tokens on, widening a matrix for cuBLASLt costs less than its kernels gain.
 const MANY_TOKENS: usize = 384;
 const MANY_TOKENS_FOR_WARPGROUPS: usize = 1280;
-
-/// A single token's input must fit shared memory.
-pub const MAX_COLUMNS: usize = 32_768;
 
 /// The rows that a stage's products read.
 #[derive(Clone, Copy)]
@@ -160,7 +157,7 @@ pub fn project(
     stage: &Stage<'_>,
     projections: &[Projection<'_>],
     next: Option<&Projection<'_>>,
-) -> Step {
+) -> Result<Step> {
     let mut operand = Operand::new(builder, stage.inputs[0]);
     operand.single.ahead = next.map_or_else(Ahead::default, |next| ahead(builder, next));
     // Paranoid steps are small, and must reach this path too.
@@ -190,7 +187,8 @@ pub fn project(
         }
         widened.extend(widens.then(|| (Widened::new(builder, projection), encoding, segment)));
     }
-    Box::new(move |batch, commands| {
+    groups.iter().try_for_each(|group| group.check(operand.stored, 0))?;
+    Ok(Box::new(move |batch, commands| {
         let rows = batch.rows.len;
         let args = operand.ready(rows, commands);
         if widens && rows >= many_tokens {
@@ -207,7 +205,7 @@ pub fn project(
                 }
             }));
         }
-    })
+    }))
 }
 
 fn segment(builder: &mut Builder<'_>, projection: &Projection<'_>, output: Value) -> Segment {
