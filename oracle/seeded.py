@@ -81,6 +81,6 @@ def write_checkpoint(folder: Path, config: dict[str, object], recipes: dict[str,
     (folder / "config.json").write_text(json.dumps(config))
     embedding = next(r for n, r in recipes.items() if ".embed" in n and "vision" not in n)
     words = {f"w{token}": token for token in range(embedding.shape[0])}
-    Tokenizer(models.WordLevel(words, "w0")).save(str(folder / "tokenizer.json"))
+    Tokenizer(models.BPE(words, [])).save(str(folder / "tokenizer.json"))
     tokenizer_config = {"tokenizer_class": "PreTrainedTokenizerFast"}
     (folder / "tokenizer_config.json").write_text(json.dumps(tokenizer_config))
