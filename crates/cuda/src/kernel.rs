@@ -155,13 +155,13 @@ pub struct Hardware {
     pub multiprocessors: usize,
     /// The most shared memory of one block.
     pub shared_bytes: usize,
-    /// Whether launches overlap and weights go through the bulk copy engine, as from Hopper on.
+    /// Whether launches overlap and weights go through the bulk copy engine, as on Hopper.
     pub is_hopper: bool,
     pub has_blas: bool,
 }
 
 impl Hardware {
-    /// Whether warps can multiply in fours. Later cards have dropped that again.
+    /// Whether warps can multiply in fours, which takes code for that very architecture.
     pub fn has_warpgroups(&self) -> bool {
         self.is_hopper && self.architecture == 90
     }

@@ -45,6 +45,7 @@ impl Codec {
         let tokenizer = Tokenizer::load(files, &config)?;
         let is_markup =
             |spelling: &str| template.as_ref().is_some_and(|template| template.uses(spelling));
+        let reasoning = template.as_ref().and_then(|template| template.dialect().reasoning);
         let controls: Vec<_> = tokenizer.control_tokens(is_markup).collect();
 
         // These sources often disagree, and a model overruns if one is missed.
@@ -60,9 +61,11 @@ impl Codec {
             spellings.extend(
                 template.dialect().calls.into_iter().flat_map(|calls| calls.markers().stops),
             );
-            let turn_end = controls
-                .iter()
-                .filter(|(_, spelling)| template.after_answer().starts_with(spelling));
+            // Some Harmony templates close an answer as they close the reasoning, which ends no reply.
+            let turn_end = controls.iter().filter(|(_, spelling)| {
+                template.after_answer().starts_with(spelling)
+                    && reasoning.is_none_or(|reasoning| reasoning.closer() != *spelling)
+            });
             stop_tokens.extend(turn_end.map(|(token, _)| token));
         }
         stop_tokens
@@ -71,7 +74,7 @@ impl Codec {
         Ok(Self {
             escaper: Escaper::new(controls.into_iter().map(|(_, spelling)| spelling))?,
             stop_tokens: stop_tokens.into_iter().collect(),
-            defaults: SamplingDefaults::read(&generation)?,
+            defaults: SamplingDefaults::read(&generation, reasoning.is_some())?,
             pads_first_word: tokenizer.pads_first_word()?,
             tokenizer: Arc::new(tokenizer),
             template,

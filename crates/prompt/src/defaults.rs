@@ -5,7 +5,8 @@ use serde_json::Value;
 
 use crate::{Error, Result};
 
-/// The settings of `generation_config.json`. A checkpoint that gives none is decoded greedily.
+/// The settings of `generation_config.json`. A checkpoint that gives none is decoded greedily, unless
+/// it reasons.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct SamplingDefaults {
     /// Zero takes the likeliest token.
@@ -31,12 +32,18 @@ struct GenerationConfig {
 }
 
 impl SamplingDefaults {
-    pub(crate) fn read(generation_config: &Value) -> Result<Self> {
+    pub(crate) fn read(generation_config: &Value, reasons: bool) -> Result<Self> {
         let config = Option::<GenerationConfig>::deserialize(generation_config);
-        Ok(config
+        let mut config = config
             .map_err(|error| Error::file("generation_config.json", error))?
-            .unwrap_or_default()
-            .resolve())
+            .unwrap_or_default();
+        // Greedy reasoning is apt to repeat itself for ever. These are Qwen's settings against that.
+        if reasons && config.do_sample.is_none() && config.temperature.is_none() {
+            config.temperature = Some(0.6);
+            config.top_k.get_or_insert(20);
+            config.top_p.get_or_insert(0.95);
+        }
+        Ok(config.resolve())
     }
 }
 

@@ -102,8 +102,9 @@ impl Device {
             architecture: (10 * major + minor) as u32,
             multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
             shared_bytes: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
-            // Graphs keep overlapping launches since CUDA 12.3.
-            is_hopper: major >= 9 && driver >= 12030,
+            // Graphs keep overlapping launches since CUDA 12.3. Later cards keep to the plain path,
+            // as the fast one has not been tried on them.
+            is_hopper: major == 9 && driver >= 12030,
             has_blas: super::blas::is_present(),
         };
         let [kilohertz, bits] =

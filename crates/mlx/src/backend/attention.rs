@@ -38,9 +38,21 @@ impl History {
         self.arrays.iter().map(|array| slice(array, 2, places.clone())).collect()
     }
 
+    /// Gives up a long unused end, which the first write after a fork would otherwise copy.
+    pub fn trim(&mut self, length: usize) -> Result<()> {
+        if self.end() > length + 2 * ROOM {
+            self.arrays = self.get(self.first..length)?;
+        }
+        Ok(())
+    }
+
+    /// The position that there is no more room for.
+    fn end(&self) -> usize {
+        self.first + self.arrays.first().map_or(0, |keys| len(keys, 2))
+    }
+
     fn append(&mut self, cache: Cache, positions: Range<usize>, new: &[Array]) -> Result<()> {
-        let end = self.first + self.arrays.first().map_or(0, |keys| len(keys, 2));
-        if positions.end > end {
+        if positions.end > self.end() {
             // What has left the window goes now. A draft that is taken back never needs it.
             let first = first_seen(cache, positions.start);
             let room = zeros([1, cache.heads, positions.len() + ROOM, cache.head_dim], HALF)?;

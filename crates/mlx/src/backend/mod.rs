@@ -71,9 +71,9 @@ impl Backend for Mlx {
             Op::Attention(op) => attention::scratch_bytes(plan, op, limits),
             _ => 0,
         };
-        let (logits, hidden) = plan.nodes().split_last().map_or((0, 0), |(logits, rest)| {
-            (logits.width, rest.iter().map(|node| node.width).max().unwrap_or(0))
-        });
+        let logits = plan.width(plan.output());
+        let widths = plan.nodes().iter().map(|node| node.width);
+        let hidden = widths.filter(|&width| width != logits).max().unwrap_or(0);
         // Some values of a layer are alive at once, and sampling makes a few copies of the logits.
         let floats = 8 * hidden * limits.step_tokens + 4 * logits * limits.step_outputs;
         let scratch = 4 * floats + plan.nodes().iter().map(step).max().unwrap_or(0);

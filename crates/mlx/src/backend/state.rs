@@ -50,7 +50,6 @@ impl State {
         cached.chain(self.carried.iter().flatten())
     }
 
-    /// Keys and values past `length` stay, to be overwritten.
     pub fn truncate(&mut self, layout: &Layout, length: usize) -> Result<()> {
         if length == 0 {
             *self = Self::new(layout);
@@ -58,7 +57,8 @@ impl State {
         for (carried, replay) in self.carried.iter_mut().zip(std::mem::take(&mut self.replays)) {
             *carried = Some(replay(length - self.last_start)?);
         }
-        transforms::async_eval(self.carried.iter().flatten())
+        self.histories.iter_mut().try_for_each(|history| history.trim(length))?;
+        transforms::async_eval(self.arrays())
     }
 
     pub fn export(

@@ -9,6 +9,9 @@ pub(super) fn adapt(messages: &[Message], traits: &Traits) -> Vec<Message> {
     if !traits.parallel_calls {
         messages = one_call_a_message(messages);
     }
+    if traits.alternates {
+        messages = take_turns(messages);
+    }
     for message in &mut messages {
         if traits.short_ids {
             message
@@ -24,6 +27,8 @@ pub(super) fn adapt(messages: &[Message], traits: &Traits) -> Vec<Message> {
             {
                 message.reasoning = join(&message.reasoning, &std::mem::take(&mut message.content));
             }
+            // Some templates would put such an answer on the channel for reasoning.
+            Some(Reasoning::Harmony) if !message.reasoning.is_empty() => message.reasoning.clear(),
             Some(dialect) if message.role == Role::Assistant && message.reasoning.is_empty() => {
                 lift_reasoning(message, dialect)
             }
@@ -50,6 +55,22 @@ fn place_system_messages(messages: &[Message], supported: bool) -> Vec<Message> 
         after_system = is_system;
     }
     placed
+}
+
+/// An interrupted turn leaves the user speaking out of turn, so that joins the message before it.
+fn take_turns(messages: Vec<Message>) -> Vec<Message> {
+    let mut turns: Vec<Message> = Vec::with_capacity(messages.len());
+    for message in messages {
+        match (turns.last_mut(), message.role) {
+            (_, Role::Assistant) if message.content.is_empty() && message.tool_calls.is_empty() => {
+            }
+            (Some(last), Role::User) if matches!(last.role, Role::User | Role::Tool) => {
+                last.content = join(&last.content, &message.content)
+            }
+            _ => turns.push(message),
+        }
+    }
+    turns
 }
 
 /// Turns several calls and their results into a call, its result, the next call, and so on.

@@ -35,6 +35,8 @@ pub(super) struct Traits {
     pub toggle: Option<&'static str>,
     pub short_ids: bool,
     pub parallel_calls: bool,
+    /// Whether the user and the assistant must take turns.
+    pub alternates: bool,
     pub after_answer: String,
 }
 
@@ -105,6 +107,8 @@ impl Traits {
             toggle,
             short_ids: calls == Some(Calls::Mistral),
             parallel_calls: tool_turn(&["call00001", "call00002"], "").contains(TEXT),
+            alternates: !prompt(&[ask()], &[]).is_empty()
+                && prompt(&[ask(), ask()], &[]).is_empty(),
             after_answer: answered
                 .split_once(TEXT)
                 .map_or("", |(_, after)| after.trim_start())

@@ -134,6 +134,29 @@ fn sampling_defaults_come_from_the_generation_config() {
 }
 
 #[test]
+fn a_model_that_reasons_is_sampled_unless_it_says_otherwise() {
+    let defaults = |config: Value| {
+        let files = [
+            ("tokenizer.json", tokenizer_json(&[], &[])),
+            ("chat_template.jinja", TEMPLATE.into()),
+            ("generation_config.json", config),
+        ];
+        let defaults = load(&files).unwrap().defaults();
+        (defaults.temperature, defaults.top_k)
+    };
+    assert_eq!(defaults(json!({})), (0.6, 20));
+    assert_eq!(defaults(json!({"temperature": 1.0})), (1.0, 0));
+    assert_eq!(defaults(json!({"do_sample": false})), (0.0, 0));
+}
+
+#[test]
+fn the_end_of_the_reasoning_is_no_stop_token() {
+    let template = "{# <|channel|>analysis<|message|> #}{% for m in messages %}{{ m.content }}<|end|>{% endfor %}";
+    let codec = crate::vocabulary::codec_with(template, &[], &["<|end|>"]);
+    assert!(!codec.stop_tokens().contains(&codec.tokenizer().encode_bare("<|end|>").unwrap()[0]));
+}
+
+#[test]
 fn missing_and_damaged_files_are_named() {
     assert_eq!(load(&[]).err(), Some(Error::NoTokenizer));
     for damaged in

@@ -125,6 +125,18 @@ fn system_messages_go_where_the_template_can_take_them() {
 }
 
 #[test]
+fn a_user_out_of_turn_joins_the_message_before_where_roles_must_alternate() {
+    let (user, assistant) = (Message::user, Message::assistant);
+    let chat =
+        Chat::new(vec![user("a"), assistant(""), user("b"), assistant("c"), user("d"), user("e")]);
+    let strict = template(&format!(
+        "{{{{ raise_exception('no') if messages[1:] and messages[0].role == messages[1].role }}}}{PLAIN}"
+    ));
+    assert_eq!(strict.render(&chat).unwrap(), "[user:a\n\nb][assistant:c][user:d\n\ne]");
+    assert!(template(PLAIN).render(&chat).unwrap().ends_with("[user:d][user:e]"));
+}
+
+#[test]
 fn calls_are_split_and_their_ids_shortened_for_a_template_that_needs_it() {
     let source = "{{ tools[0].function.name if tools }}{% for m in messages %}{% if m.tool_calls %}\
         [TOOL_CALLS][{{ m.tool_calls[0].function | tojson }}] {{ m.tool_calls[0].id }} \

@@ -44,6 +44,7 @@ pub fn codec_with(template: &str, words: &[Vec<u8>], controls: &[&str]) -> Codec
     Codec::load(&Files::memory([
         ("tokenizer.json", tokenizer),
         ("tokenizer_config.json", config.to_string()),
+        ("generation_config.json", json!({"do_sample": false}).to_string()),
     ]))
     .unwrap()
 }
