@@ -1,7 +1,7 @@
 """Writes a few seeded layers of large models, for benchmarks: shapes.py LLAMA_CPP FOLDER
 
-Each shape becomes a bf16 checkpoint and a Q4_0 file. The vocabulary shrinks with the layers, so that
-the output head keeps about its share of the work.
+Each shape becomes a bf16 checkpoint and a Q4_0 file. The vocabulary shrinks with the layers, so
+that the output head keeps about its share of the work.
 """
 
 import sys
