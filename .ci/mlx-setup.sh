@@ -8,13 +8,9 @@ mlx_sys=$(cargo metadata --locked --format-version 1 --features mlx |
 mlx_c=$mlx_sys/src/mlx-c
 mlx=$mlx/$(basename "$mlx_sys")
 
-# debian_packages NAME...
-debian_packages() {
-    dpkg --status "$@" >/dev/null 2>&1 || { apt-get update -qq && apt-get install -qq --yes "$@"; }
-}
-
+source .ci/debian.sh
 if [[ ! -f $mlx/bindings.rs ]]; then
-    debian_packages bindgen libclang-14-dev
+    need bindgen libclang-14-dev
     mkdir -p "$mlx"
     printf '#include <stdint.h>\ntypedef uint16_t float16_t;\ntypedef uint16_t bfloat16_t;\n' >"$mlx/all.h"
     printf '#include "%s"\n' "$mlx_c"/mlx/c/*.h >>"$mlx/all.h"

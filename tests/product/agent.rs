@@ -165,7 +165,7 @@ fn mcp_tools_need_approval_and_get_only_the_secrets_named() {
     fs::write(home.work().join("server.sh"), MCP_SERVER).unwrap();
     add_settings(
         &home,
-        "[mcp.words]\ncommand = 'sh'\nargs = ['server.sh']\npass_env = ['A_TOKEN']\n[mcp.gone]\ncommand = 'false'\n",
+        "[mcp.words]\ncommand = 'sh'\nargs = ['{workspace}/server.sh']\npass_env = ['A_TOKEN']\n[mcp.gone]\ncommand = 'false'\n",
     );
     assert!(home.run("chat Go").succeeds().stderr.contains("`gone` cannot be used"));
     assert!(script.last_heard().contains("Denied"));

@@ -89,6 +89,16 @@ fn a_job_backs_off_fails_for_good_and_can_be_retried() {
 }
 
 #[test]
+fn a_session_is_not_sent_to_another_provider() {
+    let script = Script::of([say("Done.")]);
+    let home = script.home();
+    home.run("chat Go").succeeds();
+    sql(&home, "UPDATE sessions SET settings = replace(settings, '/v1', '/elsewhere/v1')");
+    home.run("memory work").fails(1, &["is not sent to", "memory.model"]);
+    assert_eq!(field(&home, "status", "pending_jobs"), [1]);
+}
+
+#[test]
 fn deleting_a_session_drops_its_text_and_its_cached_state() {
     let home = Home::with_model(Checkpoint::greeting());
     let cached = || {

@@ -28,7 +28,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(600);
 pub struct McpServer {
     /// The program.
     pub command: String,
-    /// Its arguments.
+    /// Its arguments, in which `{workspace}` stands for the workspace's path.
     pub args: Vec<String>,
     /// Variables that it inherits although they look secret.
     pub pass_env: Vec<String>,
@@ -48,21 +48,28 @@ struct McpTool {
 }
 
 impl McpServer {
-    /// Starts the server in `folder`, and gives its tools as `NAME__TOOL`. Each call needs approval.
+    /// Starts the server, and gives its tools as `NAME__TOOL`. Each call needs approval.
     ///
     /// The server lives as long as they do, and needs the Tokio runtime that started it.
-    pub async fn start(&self, name: &str, folder: &Path) -> Result<Vec<Arc<dyn Tool>>> {
-        let started = timeout(START_TIMEOUT, self.connect(name, folder)).await;
+    pub async fn start(&self, name: &str, workspace: &Path) -> Result<Vec<Arc<dyn Tool>>> {
+        let started = timeout(START_TIMEOUT, self.connect(name, workspace)).await;
         started.unwrap_or_else(|_| Err("it did not answer within 30 s".into())).map_err(|cause| {
             let cause = format!("{cause}; check that `{}` runs by itself", self.command);
             Error::Mcp { name: name.into(), cause }
         })
     }
 
-    async fn connect(&self, server: &str, folder: &Path) -> Result<Vec<Arc<dyn Tool>>, BoxError> {
+    async fn connect(
+        &self,
+        server: &str,
+        workspace: &Path,
+    ) -> Result<Vec<Arc<dyn Tool>>, BoxError> {
         let passed = self.pass_env.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
         let mut command = Command::new(&self.command);
-        command.args(&self.args).current_dir(folder).envs(passed.collect::<BTreeMap<_, _>>());
+        let path = workspace.to_string_lossy();
+        command.args(self.args.iter().map(|argument| argument.replace("{workspace}", &path)));
+        // Launchers such as `npx` look in their folder first, where a cloned project could plant code.
+        command.current_dir("/").envs(passed.collect::<BTreeMap<_, _>>());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         drop_secret_variables(&mut command);
         let mut process = Family::spawn(command)?;

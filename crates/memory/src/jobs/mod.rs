@@ -58,6 +58,12 @@ impl Memory {
         self.read(|db| Ok(next(db, JobKind::Compaction)?.is_some()))
     }
 
+    /// The jobs that will be tried, now or later.
+    pub fn pending_jobs(&self) -> Result<Vec<Job>> {
+        let sql = format!("{JOB} WHERE failures < ? ORDER BY id");
+        self.read(|db| rows(db, &sql, [MOST_FAILURES], read_job))
+    }
+
     /// The jobs that have failed for good.
     pub fn failed_jobs(&self) -> Result<Vec<Job>> {
         let sql = format!("{JOB} WHERE failures >= ? ORDER BY id");

@@ -8,6 +8,7 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 use clap::{Args, Subcommand};
 use emelex::Emelex;
+use emelex::agent::{AgentSettings, ModelSource};
 use emelex::memory::{self, Job, WorkReport};
 use serde::Serialize;
 use serde_json::json;
@@ -135,6 +136,7 @@ fn work(emelex: &Emelex, memory: &memory::Memory, terminal: Terminal, most: usiz
     if most > 0 && memory.has_work()? {
         let named = emelex.config().memory.model.as_ref();
         let answerer = Answerer::choose(emelex, terminal, named, None)?;
+        keep_private(memory, &answerer.source)?;
         let _spinner = terminal.spinner("Working");
         report = Runner::new()?
             .run(async |cancel| Ok(memory.work(&*answerer.model, most, cancel).await?))?;
@@ -149,6 +151,30 @@ fn work(emelex: &Emelex, memory: &memory::Memory, terminal: Terminal, most: usiz
     )?;
     let Some(Job { id, error: Some(error), .. }) = failed.first() else { return Ok(()) };
     bail!("job {id} failed: {error}")
+}
+
+/// A conversation goes to no one who has not already heard it.
+fn keep_private(memory: &memory::Memory, reader: &ModelSource) -> Result<()> {
+    if matches!(reader, ModelSource::Local { .. }) {
+        return Ok(());
+    }
+    for Job { session_id, .. } in memory.pending_jobs()? {
+        let heard = AgentSettings::of(&memory.session(&session_id)?)?.source;
+        let is_same = match (&heard, reader) {
+            (ModelSource::Endpoint { url, .. }, ModelSource::Endpoint { url: other, .. }) => {
+                url == other
+            }
+            (ModelSource::External(one), ModelSource::External(other)) => {
+                one.program == other.program
+            }
+            _ => false,
+        };
+        ensure!(
+            is_same,
+            "Session {session_id} was held elsewhere, with {heard}, so it is not sent to {reader}; set memory.model to a local model, or delete the Session"
+        );
+    }
+    Ok(())
 }
 
 /// Results that may have been cut at `most`, which shows in there being one more.
