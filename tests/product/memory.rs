@@ -93,7 +93,7 @@ fn a_session_is_not_sent_to_another_provider() {
     let script = Script::of([say("Done.")]);
     let home = script.home();
     home.run("chat Go").succeeds();
-    sql(&home, "UPDATE sessions SET settings = replace(settings, '/v1', '/elsewhere/v1')");
+    sql(&home, "UPDATE session_settings SET json = replace(json, '/v1', '/elsewhere/v1')");
     home.run("memory work").fails(1, &["is not sent to", "memory.model"]);
     assert_eq!(field(&home, "status", "pending_jobs"), [1]);
 }
