@@ -27,7 +27,9 @@ fn every_device_answers_or_is_refused_by_name() {
             format!("{GREETING}\n")
         );
     }
-    home.run("generate Hello --device mlx").fails(1, &["`mlx`", "--device cpu"]);
+    if !emelex_mlx::IS_BUILT {
+        home.run("generate Hello --device mlx").fails(1, &["no MLX", "--device cpu"]);
+    }
 
     let home = home.with_variable("EMELEX_CPU_ISA", "portable");
     assert!(
