@@ -1,5 +1,6 @@
 //! What an agent asks to have run.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use emelex_sandbox::Sandbox;
@@ -12,6 +13,8 @@ use crate::{Error, JobId, LOG_FOLDER, Result};
 const COMMAND_PREAMBLE: &str = "#!/bin/bash\nset -eo pipefail\n";
 const MAX_SCRIPT_BYTES: usize = 1 << 20;
 const MAX_NAME_CHARS: usize = 40;
+/// These describe the caller's shell and sandbox. A job has its own.
+const UNINHERITED: [&str; 7] = ["_", "HOME", "OLDPWD", "PATH", "PWD", "SHLVL", "TMPDIR"];
 
 /// A script with its arguments and resources.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +28,9 @@ pub struct Request {
     /// Where it starts, as a path from the workspace.
     pub directory: PathBuf,
     pub(crate) options: Options,
+    /// What it takes from its caller's environment, each as `NAME=VALUE`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    variables: Vec<String>,
 }
 
 impl Request {
@@ -63,6 +69,23 @@ impl Request {
         Self::new(name, script, rest.iter().skip(1).cloned().collect(), directory, options)
     }
 
+    /// Takes over the variables that the caller has set, each as `NAME=VALUE`, if the script or
+    /// `--export` names them. Others could hold secrets, or make a repeated request look new.
+    pub fn inheriting(mut self, environment: &[&str]) -> Self {
+        let names: HashSet<_> = [&*self.script, self.options.get("export").unwrap_or_default()]
+            .into_iter()
+            .flat_map(|text| text.split(|char: char| !char.is_ascii_alphanumeric() && char != '_'))
+            .filter(|word| !word.is_empty() && !UNINHERITED.contains(word))
+            .collect();
+        let is_wanted = |(name, value): (&str, &str)| {
+            names.contains(name) && std::env::var_os(name).is_none_or(|ours| ours != value)
+        };
+        let wanted = environment.iter().filter(|it| it.split_once('=').is_some_and(is_wanted));
+        self.variables = wanted.map(|it| (*it).to_owned()).collect();
+        self.variables.sort();
+        self
+    }
+
     /// The `sbatch` options that run this again by itself.
     pub(crate) fn rerun_options(&self) -> Vec<String> {
         let mut options = self.options.clone();
@@ -70,10 +93,13 @@ impl Request {
         options.arguments()
     }
 
-    /// The variables that `--export` sets, each as `NAME=VALUE`.
+    /// The variables that it inherits or `--export` sets, each as `NAME=VALUE`.
     pub(crate) fn exports(&self) -> impl Iterator<Item = &str> {
         let exports = self.options.get("export").unwrap_or_default().split(',');
-        exports.filter(|export| export.contains('='))
+        self.variables
+            .iter()
+            .map(String::as_str)
+            .chain(exports.filter(|export| export.contains('=')))
     }
 
     fn new(
@@ -95,7 +121,7 @@ impl Request {
         let name: String = name.chars().take(MAX_NAME_CHARS).map(tidy).collect();
         let name = Some(name.trim_matches('-')).filter(|it| !it.is_empty()).unwrap_or("job").into();
         let directory = options.take("chdir").map_or(directory.into(), |it| directory.join(it));
-        Ok(Self { name, script, arguments, directory, options })
+        Ok(Self { name, script, arguments, directory, options, variables: Vec::new() })
     }
 
     /// The log's path from the workspace, in which `%A` is the job's id and `%a` an array index.

@@ -6,7 +6,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use emelex_sandbox::{Access, Folder, Lifetime, Sandbox};
+use emelex_sandbox::{Access, Folder, Lifetime, Mode, Sandbox};
 
 use crate::{Job, JobId, Profile, Request, Result};
 
@@ -107,7 +107,10 @@ impl<'a> Files<'a> {
     fn wrapper(&self, job: &Job, sandbox: &Sandbox, profile: Option<&Profile>) -> String {
         let mut confined = if job.is_confined { sandbox.clone() } else { sandbox.unconfined() };
         confined.set(&self.path(""), Access::ReadOnly);
-        confined.set(&sandbox.workspace().join(LOG_FOLDER), Access::Writable);
+        // An agent that can write could make this folder a link, and the rule would follow it.
+        if sandbox.mode() == Mode::ReadOnly {
+            confined.set(&sandbox.workspace().join(LOG_FOLDER), Access::Writable);
+        }
         let launcher = |sandbox: &Sandbox| {
             sandbox.launcher(Lifetime::Detached).iter().map(quote).collect::<Vec<_>>().join(" ")
         };

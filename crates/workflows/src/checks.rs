@@ -12,6 +12,8 @@ use crate::{Result, digest};
 const SCRIPT_EXTENSIONS: [&str; 14] =
     ["awk", "bash", "gp", "jl", "js", "lua", "m", "mk", "pl", "py", "R", "rb", "sh", "tcl"];
 const MAKEFILES: [&str; 3] = ["GNUmakefile", "makefile", "Makefile"];
+/// A file with one of these words in its name is what a check compares with, not what it examines.
+const REFERENCE_WORDS: [&str; 4] = ["expected", "golden", "ref", "reference"];
 
 /// Who wrote a check.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,7 +32,7 @@ pub struct Check {
     pub command: String,
     /// Who wrote it.
     pub author: Author,
-    /// The scripts that it calls, with their hashes.
+    /// The scripts that it calls and the references that it reads, with their hashes.
     pub scripts: BTreeMap<PathBuf, String>,
     /// The scripts that it names and that the agent may write: they did not exist, or were released.
     pub open_scripts: Vec<PathBuf>,
@@ -77,6 +79,11 @@ impl Vault<'_> {
                     }
                     Some(_) => open_scripts.push(path),
                     None if is_command && has_script_name(&path) => open_scripts.push(path),
+                    None if author == Author::User && !is_editable && has_reference_name(&path) => {
+                        if let Ok(bytes) = self.workspace.read(&path) {
+                            scripts.insert(path, self.keep(&bytes)?);
+                        }
+                    }
                     None => {}
                 }
             }
@@ -157,12 +164,24 @@ fn named(text: &str, folder: &Path, files: &[PathBuf]) -> Vec<PathBuf> {
     let (mut paths, mut folders) = (Vec::new(), vec![PathBuf::new(), folder.into()]);
     let mut previous = "";
     for word in words.filter(|word| !word.is_empty()) {
-        // After `$(dirname "$0")` or `$HERE` comes a path from the script's own folder.
+        // After `$(dirname "$0")` or `"$HERE"` comes a path from the script's own folder.
         let relative = word.trim_start_matches(|char| char != '/').trim_start_matches('/');
-        let is_anchored = word.starts_with('$') || word.starts_with('/') && previous == "$0";
+        let follows_expansion = previous.starts_with('$') || matches!(previous, "}" | "pwd" | "-P");
+        let module = if previous == "-m" { word.replace('.', "/") } else { String::new() };
+        if !module.is_empty() {
+            let mains = [format!("{module}.py"), format!("{module}/__main__.py")];
+            paths.extend(mains.iter().flat_map(|name| found(name, &folders, files)));
+        }
         let names = match word {
             "make" => MAKEFILES.to_vec(),
-            _ if is_anchored => vec![relative],
+            _ if word.starts_with('$') => vec![relative],
+            _ if word.starts_with('/')
+                && follows_expansion
+                && !found(relative, &folders, files).is_empty() =>
+            {
+                vec![relative]
+            }
+            _ if word.starts_with('/') && previous == "$0" => vec![relative],
             _ => vec![word],
         };
         if matches!(previous, "cd" | "-C") {
@@ -178,8 +197,7 @@ fn named(text: &str, folder: &Path, files: &[PathBuf]) -> Vec<PathBuf> {
             paths.extend(files.iter().filter(is_test).cloned());
         }
         for name in names {
-            let candidates = folders.iter().map(|folder| folder.join(name));
-            let existing: Vec<_> = candidates.filter(|it| files.contains(it)).collect();
+            let existing = found(name, &folders, files);
             paths.extend(if existing.is_empty() && word != "make" {
                 vec![name.into()]
             } else {
@@ -189,6 +207,22 @@ fn named(text: &str, folder: &Path, files: &[PathBuf]) -> Vec<PathBuf> {
         previous = word;
     }
     paths
+}
+
+/// The files that `name` leads to from any of `folders`, through `.` and `..` too.
+fn found(name: &str, folders: &[PathBuf], files: &[PathBuf]) -> Vec<PathBuf> {
+    let step = |mut path: PathBuf, part: Component| match part {
+        Component::CurDir => Some(path),
+        Component::ParentDir => path.pop().then_some(path),
+        _ => Some(path.join(part)),
+    };
+    let resolve = |folder: &PathBuf| folder.join(name).components().try_fold(PathBuf::new(), step);
+    folders.iter().filter_map(resolve).filter(|path| files.contains(path)).collect()
+}
+
+fn has_reference_name(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    name.split(|char: char| !char.is_alphabetic()).any(|word| REFERENCE_WORDS.contains(&word))
 }
 
 fn has_script_name(path: &Path) -> bool {

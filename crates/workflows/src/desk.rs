@@ -94,12 +94,16 @@ impl Desk {
             }
             let words = String::from_utf8_lossy(&words);
             let words: Vec<_> = words.split_terminator('\0').map(String::from).collect();
-            let (status, out, err) =
-                match self.answer(&words, requests.text(format!("{name}.in")).ok().flatten()) {
-                    Ok(Answer::Done { out, err }) => ("0", out, err),
-                    Ok(Answer::NeedsInput) => ("input", String::new(), String::new()),
-                    Err(problem) => ("1", String::new(), problem + "\n"),
-                };
+            let environment = requests.read(format!("{name}.env")).unwrap_or_default();
+            let environment = environment.split(|byte| *byte == 0);
+            let environment: Vec<_> =
+                environment.filter_map(|it| str::from_utf8(it).ok()).collect();
+            let input = requests.text(format!("{name}.in")).ok().flatten();
+            let (status, out, err) = match self.answer(&words, &environment, input) {
+                Ok(Answer::Done { out, err }) => ("0", out, err),
+                Ok(Answer::NeedsInput) => ("input", String::new(), String::new()),
+                Err(problem) => ("1", String::new(), problem + "\n"),
+            };
             for (part, text) in [("out", &*out), ("err", &err), ("status", status)] {
                 requests.write(format!("{name}.{part}"), text)?;
             }
@@ -117,7 +121,12 @@ impl Desk {
         Ok(())
     }
 
-    fn answer(&self, words: &[String], input: Option<String>) -> Result<Answer, String> {
+    fn answer(
+        &self,
+        words: &[String],
+        environment: &[&str],
+        input: Option<String>,
+    ) -> Result<Answer, String> {
         let text = |out| Ok(Answer::Done { out, err: String::new() });
         match words {
             [program, directory, arguments @ ..] if program == "sbatch" => {
@@ -131,7 +140,7 @@ impl Desk {
                 if needs_input {
                     return Ok(Answer::NeedsInput);
                 }
-                let started = self.start(request)?;
+                let started = self.start(request.map(|it| it.inheriting(environment)))?;
                 let id =
                     started.job.slurm_id().map_or(started.job.id.to_string(), |id| id.to_string());
                 let is_parsable = arguments.iter().any(|word| word == "--parsable");
@@ -151,7 +160,7 @@ impl Desk {
                 {
                     request.directory = inside.join(&request.directory);
                 }
-                text(describe(&self.start(request)?) + "\n")
+                text(describe(&self.start(request.map(|it| it.inheriting(environment)))?) + "\n")
             }
             [program, _, names @ ..] if program == "scancel" => {
                 let (run, mut jobs) = (self.run(), self.jobs());

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Hands this command to the supervisor, which alone starts jobs. Every sandbox lets files through.
 request=$(mktemp "${0%/*}/../requests/XXXXXXXXXX") || exit
+env -0 >"$request.env"
 ask() {
     printf '%s\0' "${0##*/}" "$(pwd -P)" "$@" >"$request"
     mv "$request" "$request.ask"

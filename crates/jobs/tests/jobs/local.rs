@@ -101,3 +101,19 @@ fn a_newer_record_is_refused_untouched() {
     fs::write(place.journal().join("j1/job.json"), r#"{"version": 2}"#).unwrap();
     assert!(matches!(Jobs::observe(&place.journal(), place.sandbox.clone()), Err(Error::Newer(_))));
 }
+
+#[test]
+fn a_link_in_place_of_the_log_folder_opens_nothing() {
+    let place = Place::new(Mode::WorkspaceWrite, None);
+    for folder in [".git", "projects"] {
+        fs::create_dir(place.file(folder)).unwrap();
+    }
+    std::os::unix::fs::symlink("../.git", place.file("projects/jobs")).unwrap();
+    let mut jobs = place.open();
+    let id = start(&mut jobs, "touch .git/planted", "-o log").unwrap();
+    finish(&mut jobs, id);
+    assert!(!place.file(".git/planted").exists());
+    // This holds on a machine without bubblewrap too, where the job does not run.
+    let wrapper = fs::read_to_string(place.journal().join("j1/wrapper.sh")).unwrap();
+    assert!(!wrapper.contains(&format!("write {}", emelex_jobs::quote(place.file(".git")))));
+}

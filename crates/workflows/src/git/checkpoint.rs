@@ -43,7 +43,8 @@ impl Repository {
         changed
             .retain(|path| !(is_draft(path) && std::fs::remove_file(self.root.join(path)).is_ok()));
         let names = changed.iter().map(|path| path.to_string_lossy().into()).collect();
-        let (paths, left_out) = self.sift(changed, &BTreeSet::new());
+        let (paths, mut left_out) = self.sift(changed, &BTreeSet::new());
+        left_out.extend(self.submodules()?);
         let commit =
             self.commit(&paths, self.head().as_deref(), "Uncommitted work before an Emelex run")?;
         if let Some(commit) = &commit {
@@ -102,6 +103,21 @@ impl Repository {
         let paths = records(&status).filter_map(|record| record.get(3..)).map(OsStr::from_bytes);
         let link = self.name_of(LINK);
         Ok(paths.filter(|path| **path != *link).map(Into::into).collect())
+    }
+
+    /// Those that are checked out. Looking for changes in one would obey its settings.
+    fn submodules(&self) -> Result<Vec<LeftOut>> {
+        let listing = run(
+            self.command().args(["ls-files", "-z", "--stage", "--"]).arg(&self.workspace),
+            b"",
+        )?;
+        let entries = records(&listing).filter(|entry| entry.starts_with(b"160000 "));
+        Ok(entries
+            .filter_map(|entry| entry.splitn(2, |byte| *byte == b'\t').nth(1))
+            .map(OsStr::from_bytes)
+            .filter(|path| self.root.join(path).join(".git").exists())
+            .map(|path| LeftOut { path: path.to_string_lossy().into(), reason: "a submodule" })
+            .collect())
     }
 
     fn sift(&self, paths: Vec<PathBuf>, users: &BTreeSet<String>) -> (Vec<PathBuf>, Vec<LeftOut>) {

@@ -48,3 +48,12 @@ fn a_run_in_a_subfolder_uses_the_enclosing_repository() {
     rig.sh("git init -q sub");
     assert!(matches!(run(&workflow, []).result, Err(Error::NewRepository { .. })));
 }
+
+#[test]
+fn a_submodule_is_named_as_not_saved() {
+    let rig = Rig::new();
+    rig.sh("git init -q; git init -q solver; (cd solver; echo 1 >a; git add a; git commit -qm a)
+        git add solver; git commit -qm first; echo 2 >solver/a");
+    let ran = run(&rig.workflow(Kind::Exec), [text("Done.")]).succeeds();
+    assert_has(&ran.log(), &[r#""solver","reason":"a submodule"#]);
+}

@@ -142,3 +142,40 @@ fn exec_takes_one_turn_and_answers_for_its_jobs() {
     let ran = run(&rig.workflow(Kind::Exec), [job("exit 2"), text("Started.")]);
     assert_has(&ran.summary().failures[0], &["Job j2", "exit code 2"]);
 }
+
+#[test]
+fn a_checks_scripts_are_fixed_however_it_spells_their_paths() {
+    let rig = Rig::new();
+    let calls = r#"HERE=$(dirname "$0")
+        sh "$(dirname "${BASH_SOURCE[0]}")/a.sh"; sh "$HERE"/b.sh; sh "$HERE/../lib/c.sh"
+        false && python -m lib.d; cd ./sub && sh e.sh"#;
+    rig.write("checks/all.sh", calls);
+    let called = ["checks/a.sh", "checks/b.sh", "lib/c.sh", "lib/d.py", "sub/e.sh"];
+    for name in called {
+        rig.write(name, "false");
+    }
+    let mut workflow = rig.workflow(Kind::Loop);
+    (workflow.checks, workflow.max_iterations) = (vec!["bash checks/all.sh".into()], 1);
+    let ran = run(&workflow, [shell(format!("echo true | tee {}", called.join(" "))), text(DONE)]);
+    assert_eq!(called.map(|name| rig.read(name)), ["false"; 5]);
+    assert_has(&ran.summary().failures[0], &["`bash checks/all.sh` failed"]);
+}
+
+#[test]
+fn a_sweep_through_the_environment_gives_each_job_its_value() {
+    let rig = Rig::new();
+    rig.write("run.sh", "until [ -e go ]; do sleep 0.01; done; echo \"$HEAT\" >>seen");
+    let sweep = "for it in 300 4,5; do HEAT=$it sbatch run.sh; done; touch go";
+    run(&rig.workflow(Kind::Exec), [shell(sweep), text("Started.")]).succeeds();
+    assert_eq!(rig.sh("sort seen"), "300\n4,5");
+}
+
+#[test]
+fn the_expected_result_cannot_be_made_to_fit() {
+    let rig = Rig::new();
+    rig.sh("echo 0 >out; echo 42 >expected_out.txt");
+    let mut workflow = rig.workflow(Kind::Loop);
+    workflow.checks = vec!["diff out expected_out.txt".into()];
+    let script = [shell("cp out expected_out.txt"), text(DONE), shell("echo 42 >out"), text(DONE)];
+    assert_has(&run(&workflow, script).succeeds().prompts[1], &["undone:\n- expected_out.txt"]);
+}
