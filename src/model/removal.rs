@@ -3,6 +3,7 @@
 use emelex_models::{Garbage, Selector, SnapshotId};
 
 use super::Models;
+use crate::config::Config;
 use crate::{Error, Result};
 
 impl Models {
@@ -27,7 +28,10 @@ impl Models {
     pub fn collect_garbage(&self, is_dry_run: bool) -> Result<Vec<Garbage>> {
         let config = self.emelex.config();
         let provider = config.provider.model.as_deref().and_then(|model| model.parse().ok());
-        let named = [config.default_model.clone(), config.memory.model.clone(), provider];
+        // A project's default hides the home's, which still holds everywhere else.
+        let home_default = Config::load(self.emelex.home(), None)?.0.default_model;
+        let named =
+            [config.default_model.clone(), home_default, config.memory.model.clone(), provider];
         let mut kept = self.session_snapshots()?;
         kept.extend(named.into_iter().filter_map(|selector| match selector? {
             Selector::Exact(id) => Some(id),

@@ -113,6 +113,19 @@ fn an_update_fetches_what_changed_and_shares_the_rest() {
 }
 
 #[test]
+fn a_download_never_adds_to_a_file_that_a_snapshot_shares() {
+    let hub = Hub::serving(Checkpoint::greeting());
+    let home = Home::with_hub(&hub);
+    home.run(DOWNLOAD).succeeds();
+    hub.publish(large());
+    let staged = home.path().join("models/staging/hub+acme--tiny").join(hub.commit()).join("files");
+    fs::create_dir_all(&staged).unwrap();
+    fs::hard_link(home.model_path(REPO).join(WEIGHTS), staged.join(WEIGHTS)).unwrap();
+    home.run(DOWNLOAD).succeeds();
+    assert_eq!(home.run("models verify").succeeds().stdout.lines().count(), 2);
+}
+
+#[test]
 fn the_hugging_face_cache_is_reused_where_it_is_right_and_never_changed() {
     let checkpoint = Checkpoint::greeting();
     let hub = Hub::serving(checkpoint.clone());

@@ -1,6 +1,7 @@
 //! Moved and linked imports, the load test, and what removal spares.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 
 use crate::support::{Checkpoint, Fault, GREETING, Home, Hub, REPO, gguf};
 
@@ -33,6 +34,38 @@ fn a_move_keeps_its_source_if_the_copy_is_damaged_or_a_link_needs_it() {
     home.run("model import tiny --symlink --name linked").succeeds();
     home.run("model import tiny --move --name other").fails(1, &["local:linked@"]);
     assert!(home.work().join("tiny").join(WEIGHTS).exists());
+}
+
+#[test]
+fn a_move_spares_the_files_that_a_snapshot_reaches_by_another_path() {
+    let home = Home::with_model(Checkpoint::greeting());
+    let (snapshots, elsewhere) = (home.path().join("models/snapshots"), home.work().join("disk"));
+    fs::rename(&snapshots, &elsewhere).and_then(|()| symlink(&elsewhere, &snapshots)).unwrap();
+    let own = home.model_path("local:tiny");
+    home.run(&format!("model import {} --move --name tiny", own.display()))
+        .fails(1, &["local:tiny@", "depends"]);
+
+    let view = home.work().join("view");
+    fs::create_dir(&view).unwrap();
+    for name in Checkpoint::greeting().files.keys() {
+        symlink(home.work().join("tiny").join(name), view.join(name)).unwrap();
+    }
+    home.run("model import view --symlink").succeeds();
+    home.run("model import tiny --move").fails(1, &["local:view@", "depends"]);
+    assert_eq!(home.run("models verify").succeeds().stdout.lines().count(), 2);
+}
+
+#[test]
+fn a_file_that_no_manifest_can_name_is_refused_and_stays() {
+    let (home, odd) = (Home::new(), r"odd\shard.safetensors");
+    let source = home.work().join("tiny");
+    let index = serde_json::json!({"weight_map": {"model.norm.weight": odd}}).to_string();
+    Checkpoint::greeting().with_file("model.safetensors.index.json", index).write(&source);
+    fs::rename(source.join(WEIGHTS), source.join(odd)).unwrap();
+    for flag in ["--move", "--symlink", ""] {
+        home.run(&format!("model import tiny {flag}")).fails(1, &[odd, "rename it"]);
+    }
+    assert!(home.snapshots().is_empty() && source.join(odd).exists());
 }
 
 #[test]
@@ -100,6 +133,7 @@ fn gc_and_remove_spare_what_a_session_or_a_setting_names() {
     });
     home.run(&format!("chat Hello --model {chatted}")).succeeds();
     home.run(&format!("models default {pinned}")).succeeds();
+    fs::write(home.work().join(".emelex.toml"), "default_model = 'local:mine'").unwrap();
     home.import("mine", &Checkpoint::saying("old")).succeeds();
     home.import("mine", &Checkpoint::saying("new")).succeeds();
     hub.publish(Checkpoint::saying("e"));

@@ -4,10 +4,10 @@
 //! little-endian `u64` for each piece: the bytes that it holds. A count is written after its bytes,
 //! so a kill loses nothing. A file without a ledger holds the start of the remote one.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -33,10 +33,14 @@ pub(super) struct Partial {
 impl Partial {
     /// Takes up what `path` holds of a file of `size` bytes.
     pub fn open(path: PathBuf, size: u64) -> Result<Self> {
-        let mut len = path.metadata().ok().map(|found| found.len());
-        if len.take_if(|len| *len > size).is_some() {
+        let mut found = path.metadata().ok();
+        // Adding to a shared file would change the snapshot that has it too.
+        let is_unusable =
+            |found: &mut Metadata| found.len() > size || (found.len() < size && found.nlink() > 1);
+        if found.take_if(is_unusable).is_some() {
             Self::discard(&path)?;
         }
+        let len = found.map(|found| found.len());
         let pieces = size.div_ceil(PIECE_BYTES) as usize;
         let ledger_path = beside(&path, "ledger");
         let recorded = fs::read(&ledger_path).ok().filter(|all| all.len() == pieces * COUNT_BYTES);

@@ -1,8 +1,10 @@
 //! Snapshots made from files on this machine.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::{FileRecord, STAGING, Snapshot, Staging, Store, file_names};
@@ -46,12 +48,13 @@ impl Store {
     ) -> Result<(Snapshot, Vec<Leftover>)> {
         let source = Source::open(source, name)?;
         self.refuse_own_files(&source)?;
-        let is_linked = |snapshot: &&Snapshot| {
-            let mut paths = snapshot.files().iter().map(|file| snapshot.file(file));
-            paths.any(|path| source.files().contains(&path))
+        let moving: Vec<_> = source.files().iter().filter_map(|path| place(path)).collect();
+        let needs_them = |snapshot: &&Snapshot| {
+            let mut places = snapshot.files().iter().filter_map(|file| place(&snapshot.file(file)));
+            places.any(|place| moving.contains(&place))
         };
-        if let Some(linked) = self.list()?.snapshots.iter().find(is_linked) {
-            return Err(Error::SourceInUse(linked.id().to_string()));
+        if let Some(dependent) = self.list()?.snapshots.iter().find(needs_them) {
+            return Err(Error::SourceInUse(dependent.id().to_string()));
         }
         let snapshot = self.copy(&source)?;
         // An earlier import may have made this snapshot, and it is about to be the only copy.
@@ -65,11 +68,7 @@ impl Store {
         let source = Source::open(source, name)?;
         self.refuse_own_files(&source)?;
         let mut names: Vec<_> = source.files().iter().map(|path| name_of(path)).collect();
-        if let Some(odd) = names.iter().find(|name| !is_plain_name(name)) {
-            let cause =
-                io::Error::other("a hidden or oddly named file cannot be linked; rename it");
-            return Err(cause).at(&source.folder.join(odd));
-        }
+        source.refuse_odd_names(&names)?;
         let entry = names.first().filter(|_| source.is_gguf()).cloned();
         names.sort();
         self.stage_local(&source.model, "link", |staging| {
@@ -102,11 +101,14 @@ impl Store {
     }
 
     fn copy(&self, source: &Source) -> Result<Snapshot> {
+        let names: Vec<_> =
+            source.files().iter().map(|path| stored_name(path, source.is_gguf())).collect();
+        source.refuse_odd_names(&names)?;
         self.install_local(source.model.clone(), |staging| {
             let sizes = source.files().iter().map(|path| Ok(path.metadata().at(path)?.len()));
             staging.reserve(sizes.sum::<Result<u64>>()?)?;
-            for from in source.files() {
-                let to = staging.files().join(stored_name(from, source.is_gguf()));
+            for (from, name) in source.files().iter().zip(&names) {
+                let to = staging.files().join(name);
                 io::copy(&mut File::open(from).at(from)?, &mut File::create(&to).at(&to)?)
                     .at(&to)?;
             }
@@ -182,6 +184,13 @@ impl Source {
         self.runnable.checkpoint.gguf().is_some()
     }
 
+    /// A manifest that has such a name is never read back.
+    fn refuse_odd_names(&self, names: &[String]) -> Result<()> {
+        let Some(odd) = names.iter().find(|name| !is_plain_name(name)) else { return Ok(()) };
+        let cause = io::Error::other("a hidden or oddly named file cannot be imported; rename it");
+        Err(cause).at(&self.folder.join(odd))
+    }
+
     /// Deletes the files that `snapshot` has too, and their folder if that leaves it empty.
     fn retire(self, snapshot: &Snapshot) -> Vec<Leftover> {
         let Self { runnable, folder, is_folder, .. } = self;
@@ -211,6 +220,13 @@ impl Source {
         }
         leftovers
     }
+}
+
+/// A file's folder and name, whichever links and mounts lead there.
+fn place(path: &Path) -> Option<(u64, u64, OsString)> {
+    let path = fs::canonicalize(path).ok()?;
+    let folder = path.parent()?.metadata().ok()?;
+    Some((folder.dev(), folder.ino(), path.file_name()?.into()))
 }
 
 fn name_of(path: &Path) -> String {

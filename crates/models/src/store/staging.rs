@@ -2,8 +2,9 @@
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
+use std::panic;
 use std::path::{Path, PathBuf};
-use std::{panic, thread};
+use std::thread::{self, ScopedJoinHandle};
 
 use super::manifest::{Manifest, Storage, now_ms};
 use super::{
@@ -72,12 +73,12 @@ impl Staging {
             sync(&folder)
         };
         let entry = entry_point(&folder, files.iter().map(|file| file.name.as_str()));
+        let runnable = Runnable::open(&entry)?;
         thread::scope(|scope| {
             let flushing = scope.spawn(flush);
-            let runnable = Runnable::open(&entry)?;
-            runnable.load_codec()?;
-            self.test(&runnable)?;
-            flushing.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
+            let reading = scope.spawn(|| runnable.load_codec().map(drop));
+            let tested = self.test(&runnable);
+            joined(reading).and(tested).and(joined(flushing))
         })
     }
 
@@ -122,7 +123,11 @@ impl Staging {
         let revisions = self.store.model_folder(manifest.id.model());
         create_private_folder(&revisions)?;
         fs::rename(&self.folder, &folder).at(&folder)?;
-        sync(&revisions)?;
+        // The folders up to the store's own may be new too, and a move deletes its source next.
+        revisions
+            .ancestors()
+            .take_while(|parent| parent.starts_with(&self.store.root))
+            .try_for_each(sync)?;
         self.clear()?;
         Ok(Snapshot { folder, manifest })
     }
@@ -146,6 +151,10 @@ impl Staging {
     pub fn clear(&self) -> Result<()> {
         self.folder.parent().map_or(Ok(()), remove_folder)
     }
+}
+
+fn joined<T>(thread: ScopedJoinHandle<'_, T>) -> T {
+    thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
 }
 
 fn sync(path: &Path) -> Result<()> {
