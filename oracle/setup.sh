@@ -11,6 +11,6 @@ fi
 "$venv/bin/python" oracle/real.py "$EMELEX_ORACLE"
 
 run_rig_tests() {
-    cargo test --release -p emelex-architectures --test models -- \
+    cargo test --workspace --locked --test models -- \
         --ignored --nocapture --test-threads 1 "rigs::$1"
 }
