@@ -37,7 +37,12 @@ impl Offer<'_> {
         let rest = self.any(lark, dialect, |name, arguments| {
             format!(r#"{} "," SPACE? {key} " "? {arguments}"#, literal(&literal(name)))
         });
-        lark.rule(&format!(r#""{{" SPACE? {name_key} " "? {rest} SPACE? "}}""#))
+        // Older Mistral models give each call an id, after its arguments.
+        let id = match dialect {
+            Calls::Mistral => r#"(", \"id\": \"" /[a-zA-Z0-9]{9}/ "\"")?"#,
+            _ => "",
+        };
+        lark.rule(&format!(r#""{{" SPACE? {name_key} " "? {rest} {id} SPACE? "}}""#))
     }
 
     fn list(self, lark: &mut Lark<'_>, dialect: Calls) -> String {

@@ -55,6 +55,9 @@ impl<'a> Lark<'a> {
     /// JSON that matches `schema`. If `is_lenient`, an unknown keyword is a warning and no error.
     pub fn json(&mut self, schema: &Value, is_lenient: bool) -> String {
         let mut schema = if *schema == true { json!({}) } else { schema.clone() };
+        if is_lenient && drop_number_bounds(&mut schema) {
+            self.relaxed.push("the bounds of a number".into());
+        }
         if let Some(keywords) = schema.as_object_mut() {
             let options = json!({"whitespace_pattern": JSON_SPACE, "lenient": is_lenient});
             keywords.insert("x-guidance".into(), options);
@@ -80,6 +83,28 @@ impl<'a> Lark<'a> {
         self.definitions.push(format!("{name}: {}", body(&name)));
         name
     }
+}
+
+/// A bounded number may have no exponent, so `1e-05` would be stopped after its `1`, and the tool would
+/// get another value than was meant. Says whether there were any bounds.
+fn drop_number_bounds(schema: &mut Value) -> bool {
+    let mut found = false;
+    if let Value::Object(keywords) = schema {
+        let is_number = |kind: &Value| kind == "number";
+        let kind = keywords.get("type").unwrap_or(&Value::Null);
+        if is_number(kind) || kind.as_array().is_some_and(|kinds| kinds.iter().any(is_number)) {
+            for bound in ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"] {
+                found |= keywords.shift_remove(bound).is_some();
+            }
+        }
+    }
+    let mut visit = |inner: &mut Value| found |= drop_number_bounds(inner);
+    match schema {
+        Value::Object(keywords) => keywords.values_mut().for_each(&mut visit),
+        Value::Array(items) => items.iter_mut().for_each(&mut visit),
+        _ => {}
+    }
+    found
 }
 
 /// A terminal for any text.

@@ -76,6 +76,9 @@ fn published_templates_agree_with_transformers() {
                         near(&expected)
                     ));
                 }
+                // A template without tools gets them described in its prompt.
+                (Ok(found), None)
+                    if !template.capabilities().tools && found.contains("write_file") => {}
                 (Ok(_), None) => failures.push(format!("{name}, {}: should be refused", case.name)),
                 (Err(error), Some(_)) => failures.push(format!("{name}, {}: {error}", case.name)),
                 _ => {}
@@ -87,8 +90,9 @@ fn published_templates_agree_with_transformers() {
                 continue;
             };
             let calls = read_splits(&source, &[], &turn.chat, &turn.reply, false, 30).calls;
-            if crate::grammars::follow(&codec_with(&source, &[], &[]), &turn.chat, &turn.reply)
-                .is_none()
+            // A Harmony prompt already ends with the start of the first header.
+            let reply = turn.reply.trim_start_matches("<|start|>assistant");
+            if crate::grammars::follow(&codec_with(&source, &[], &[]), &turn.chat, reply).is_none()
             {
                 failures.push(format!("{name}: the grammar refuses {:?}", turn.reply));
             }
