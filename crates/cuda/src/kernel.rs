@@ -155,14 +155,7 @@ pub struct Hardware {
     pub multiprocessors: usize,
     /// The most shared memory of one block.
     pub shared_bytes: usize,
-    /// Whether launches overlap and weights go through the bulk copy engine, as on Hopper.
+    /// Whether launches overlap, weights go through the bulk copy engine and warps multiply in fours.
     pub is_hopper: bool,
     pub has_blas: bool,
-}
-
-impl Hardware {
-    /// Whether warps can multiply in fours, which takes code for that very architecture.
-    pub fn has_warpgroups(&self) -> bool {
-        self.is_hopper && self.architecture == 90
-    }
 }

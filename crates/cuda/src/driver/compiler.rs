@@ -42,7 +42,7 @@ impl Compiler {
     /// The kernel's machine code. A cache entry that is missing, damaged or unwritable only costs time.
     pub fn binary(&self, kernel: &Kernel, hardware: &Hardware) -> Result<Vec<u8>> {
         let text = kernel.text(hardware.is_hopper);
-        let suffix = if hardware.has_warpgroups() { "a" } else { "" };
+        let suffix = if hardware.is_hopper { "a" } else { "" };
         let architecture = &format!("sm_{}{suffix}", hardware.architecture);
         let Some(folder) = &self.cache else { return compile(kernel, text, architecture) };
         let path = folder.join(format!(

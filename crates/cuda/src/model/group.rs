@@ -117,7 +117,7 @@ impl Group {
 
     /// The tokens of a tile that suits about `tokens` of them.
     pub fn tile_for(&self, tokens: usize) -> usize {
-        let is_wide = self.hardware.has_warpgroups() && self.encoding.bits <= 16;
+        let is_wide = self.hardware.is_hopper && self.encoding.bits <= 16;
         tokens.next_power_of_two().clamp(8, if is_wide { 128 } else { 64 })
     }
 
@@ -162,7 +162,7 @@ impl Group {
         blocks: usize,
     ) -> Option<Tiling> {
         let Hardware { multiprocessors, shared_bytes, .. } = self.hardware;
-        let in_warpgroups = self.hardware.has_warpgroups()
+        let in_warpgroups = self.hardware.is_hopper
             && tokens >= 32
             && row_warps.is_multiple_of(4)
             && self.encoding.bits <= 16;

@@ -164,7 +164,7 @@ pub fn project(
     let many_tokens = if builder.limits.paranoid {
         100
     } else {
-        if builder.hardware.has_warpgroups() { MANY_TOKENS_FOR_WARPGROUPS } else { MANY_TOKENS }
+        if builder.hardware.is_hopper { MANY_TOKENS_FOR_WARPGROUPS } else { MANY_TOKENS }
     };
     // The output head is too large to widen.
     let widens = builder.hardware.has_blas
